@@ -1,0 +1,1 @@
+//! Wires the modules into a running server.

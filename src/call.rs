@@ -1,0 +1,87 @@
+//! A question for the limiter, free of any wire format.
+
+use std::{fmt, str::FromStr};
+
+use bytes::Bytes;
+
+use crate::limit::Unit;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Call {
+    pub domain: Bytes,
+    pub descriptors: Vec<Descriptor>,
+    /// The cost of each descriptor that has none of its own. 0 means 1.
+    pub hits_addend: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Descriptor {
+    pub entries: Vec<Entry>,
+    /// Stands in for the limits of the rule that matches.
+    pub limit: Option<Override>,
+    /// This descriptor's cost. 0 checks without charging.
+    pub hits_addend: Option<u64>,
+    /// Gives the cost back.
+    pub refund: bool,
+}
+
+/// Keys and values are the caller's bytes, and need not be UTF-8.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Entry {
+    pub key: Bytes,
+    pub value: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Override {
+    pub rate: u32,
+    pub unit: Unit,
+    pub multiplier: u32,
+}
+
+impl Entry {
+    pub fn new(key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Self {
+        Self { key: Bytes::copy_from_slice(key.as_ref()), value: Bytes::copy_from_slice(value.as_ref()) }
+    }
+}
+
+/// Reads `user=a,path=/x`. Any byte can be written as `%XX`, which is how a comma gets into a value.
+impl FromStr for Descriptor {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let decode = |text| Bytes::from_iter(percent_encoding::percent_decode_str(text));
+        let entries = text.split(',').map(|entry| match entry.split_once('=') {
+            Some((key, value)) if !key.is_empty() => Ok(Entry { key: decode(key), value: decode(value) }),
+            _ => Err(format!("{entry:?} is not key=value; write a comma inside a value as %2C")),
+        });
+        Ok(Self { entries: entries.collect::<Result<_, _>>()?, ..Self::default() })
+    }
+}
+
+/// Writes the entries as [`FromStr`] reads them, in printable ASCII, so they are safe in a log or a terminal.
+impl fmt::Display for Descriptor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+        const IN_VALUE: &AsciiSet = &CONTROLS.add(b'%').add(b',').add(b' ');
+        const IN_KEY: &AsciiSet = &IN_VALUE.add(b'=');
+        for (i, Entry { key, value }) in self.entries.iter().enumerate() {
+            let comma = if i == 0 { "" } else { "," };
+            write!(f, "{comma}{}={}", percent_encode(key, IN_KEY), percent_encode(value, IN_VALUE))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_bytes_survive_the_text_form() {
+        let entries = vec![Entry::new("a=b", b"x,%\x1b\xff =y"), Entry::new("empty", "")];
+        let descriptor = Descriptor { entries, ..Descriptor::default() };
+        assert_eq!(descriptor.to_string(), "a%3Db=x%2C%25%1B%FF%20=y,empty=");
+        assert_eq!(descriptor.to_string().parse(), Ok(descriptor));
+    }
+}

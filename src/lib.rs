@@ -1,0 +1,18 @@
+//! A rate-limit service for Envoy. `docs/architecture.md` follows one call through these modules.
+
+pub mod admin;
+pub mod app;
+pub mod bench;
+pub mod call;
+pub mod cli;
+pub mod limit;
+pub mod limiter;
+pub mod proto;
+pub mod rules;
+pub mod server;
+pub mod settings;
+pub mod sources;
+pub mod store;
+pub mod telemetry;
+pub mod tls;
+pub mod traffic;

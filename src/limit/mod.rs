@@ -1,0 +1,139 @@
+//! What a limit is: the vocabulary that rules, the limiter and the stores share.
+
+mod window;
+
+use std::{fmt, sync::Arc};
+
+pub use window::{Bounds, Micros, SECOND, Unit, Window, Zone};
+
+/// The largest rate or burst. Lua counts in doubles, which are exact up to here.
+pub const MAX_LIMIT: u64 = (1 << 53) - 1;
+
+/// A word from a fixed list, as rule files and settings spell it.
+pub trait Keyword: Copy + PartialEq + 'static {
+    const WORDS: &'static [(&'static str, Self)];
+
+    fn word(self) -> &'static str {
+        Self::WORDS.iter().find(|(_, value)| *value == self).expect("every value has a word").0
+    }
+
+    /// Reads a word in any letter case.
+    fn from_word(word: &str) -> Option<Self> {
+        Self::WORDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(word.trim())).map(|(_, value)| *value)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Algorithm {
+    #[default]
+    FixedWindow,
+    SlidingWindow,
+    TokenBucket,
+    LeakyBucket,
+}
+
+impl Algorithm {
+    pub fn is_bucket(self) -> bool {
+        matches!(self, Self::TokenBucket | Self::LeakyBucket)
+    }
+}
+
+impl Keyword for Algorithm {
+    const WORDS: &'static [(&'static str, Self)] = &[
+        ("fixed_window", Self::FixedWindow),
+        ("sliding_window", Self::SlidingWindow),
+        ("token_bucket", Self::TokenBucket),
+        ("leaky_bucket", Self::LeakyBucket),
+    ];
+}
+
+/// Whether a refused call still spends a counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Charge {
+    Always,
+    IfAllowed,
+}
+
+impl Keyword for Charge {
+    const WORDS: &'static [(&'static str, Self)] = &[("always", Self::Always), ("if_allowed", Self::IfAllowed)];
+}
+
+/// What a counter answers when its store does not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FailurePolicy {
+    #[default]
+    Error,
+    Allow,
+    Deny,
+    Local,
+}
+
+impl Keyword for FailurePolicy {
+    const WORDS: &'static [(&'static str, Self)] =
+        &[("error", Self::Error), ("allow", Self::Allow), ("deny", Self::Deny), ("local", Self::Local)];
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Limit {
+    pub algorithm: Algorithm,
+    /// `requests_per_unit`: how many a window admits, or a bucket regains in one. At most [`MAX_LIMIT`].
+    pub rate: u64,
+    pub window: Window,
+    /// A bucket's size, if it is not `rate`. At most [`MAX_LIMIT`].
+    pub burst: Option<u64>,
+    /// `None` leaves the choice to the kind of call.
+    pub charge: Option<Charge>,
+    /// `None` leaves the choice to `STORE_FAILURE`.
+    pub on_store_failure: Option<FailurePolicy>,
+    pub lease: bool,
+    /// Shown to the caller, and what other rules' `replaces` refer to.
+    pub name: Option<Arc<str>>,
+}
+
+impl Limit {
+    /// A fixed window with no options.
+    pub fn new(rate: u64, window: Window) -> Self {
+        Self {
+            algorithm: Algorithm::default(),
+            rate,
+            window,
+            burst: None,
+            charge: None,
+            on_store_failure: None,
+            lease: false,
+            name: None,
+        }
+    }
+
+    /// The most that can be spent at once.
+    pub fn capacity(&self) -> u64 {
+        match self.burst {
+            Some(burst) if self.algorithm.is_bucket() && self.rate > 0 => burst,
+            _ => self.rate,
+        }
+    }
+
+    /// Appends what tells this limit's counter from the others of its descriptor, such as `f10m` or
+    /// `s1d@Asia/Shanghai`. The size is left out, so that changing it keeps what was used. Part of the stored format.
+    pub fn write_identity(&self, out: &mut Vec<u8>) {
+        out.push(self.algorithm.word().as_bytes()[0]);
+        self.window.write_identity(self.algorithm.is_bucket(), out);
+    }
+
+    /// Two limits with one identity would share a counter.
+    pub fn identity(&self) -> Vec<u8> {
+        let mut identity = Vec::new();
+        self.write_identity(&mut identity);
+        identity
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} per {}, {}", self.rate, self.window, self.algorithm.word())?;
+        if self.algorithm.is_bucket() {
+            write!(f, ", burst {}", self.capacity())?;
+        }
+        Ok(())
+    }
+}

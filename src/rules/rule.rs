@@ -1,0 +1,69 @@
+//! One rule, and a descriptor's match with it.
+
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use smallvec::SmallVec;
+
+use crate::limit::Limit;
+
+/// The most limits that one rule may have.
+pub const MAX_LIMITS: usize = 16;
+
+/// A node of the tree at which a descriptor can end with an effect: it has limits, is unlimited or exempts.
+#[derive(Clone, Debug, Default)]
+pub struct Rule {
+    /// The rule's position in `Rules::all`.
+    pub id: usize,
+    pub domain: Arc<str>,
+    /// One level for each entry of a matching descriptor.
+    pub path: Vec<Arc<Level>>,
+    /// Empty if the rule is unlimited or exempts.
+    pub limits: Vec<Limit>,
+    pub unlimited: bool,
+    /// Lifts every limit of the call.
+    pub exempt: bool,
+    /// The names of the limits that this rule switches off in a call that matches it.
+    pub replaces: Vec<Arc<str>>,
+    pub shadow_mode: bool,
+    pub quota_mode: bool,
+    pub detailed_metric: bool,
+    pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
+}
+
+/// What one entry must look like.
+#[derive(Clone, Debug, Default)]
+pub struct Level {
+    pub key: Box<str>,
+    pub selector: Selector,
+    pub share_threshold: bool,
+    pub value_to_metric: bool,
+}
+
+/// Each text is the value or pattern as the rule gives it; CIDRs are joined by commas.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Selector {
+    #[default]
+    Any,
+    Exact(Box<str>),
+    Wildcard(Box<str>),
+    Regex(Box<str>),
+    Cidr(Box<str>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Match<'r> {
+    pub rule: &'r Rule,
+    /// For each entry, what stands for its value in the counter's identity.
+    pub counted: SmallVec<[Counted<'r>; 4]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counted<'r> {
+    /// The value itself.
+    Value,
+    /// The pattern, under `share_threshold`.
+    Pattern(&'r str),
+    /// The address's network, under `ipv4_prefix` or `ipv6_prefix`.
+    Network(IpNet),
+}

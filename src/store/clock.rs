@@ -1,0 +1,40 @@
+//! The process's own time, or one that a test or a replay sets.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use crate::limit::Micros;
+
+#[derive(Clone, Debug)]
+pub enum Clock {
+    System,
+    Manual(ManualClock),
+}
+
+impl Clock {
+    pub fn now(&self) -> Micros {
+        match self {
+            Self::System => SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_micros() as Micros),
+            Self::Manual(clock) => clock.now(),
+        }
+    }
+}
+
+/// A clock that stands still until it is set. Clones show the same time.
+#[derive(Clone, Debug, Default)]
+pub struct ManualClock(Arc<AtomicU64>);
+
+impl ManualClock {
+    pub fn now(&self) -> Micros {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn set(&self, now: Micros) {
+        self.0.store(now, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,1 @@
+//! TLS configurations from PEM files.

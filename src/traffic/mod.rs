@@ -1,0 +1,1 @@
+//! Recorded traffic: reading it, replaying it, and fitting limits to it.
