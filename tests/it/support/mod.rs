@@ -1,1 +1,39 @@
+//! Real processes on free loopback ports. Each ends when it is dropped, and shows its log if the test failed.
+#![allow(dead_code, unused_imports)]
 
+mod certs;
+mod client;
+mod cluster;
+mod envoy;
+mod http;
+mod ports;
+mod process;
+mod proxy;
+mod redis;
+mod sentinel;
+mod server;
+mod wait;
+
+pub use self::{
+    certs::{Authority, Identity},
+    client::{Client, Request, Verdict},
+    cluster::Cluster,
+    envoy::Envoy,
+    http::{Metrics, Reply, get, post},
+    ports::free_port,
+    process::{Process, Signal, tool},
+    proxy::{Link, Proxy},
+    redis::Redis,
+    sentinel::Sentinels,
+    server::{Server, ServerBuilder},
+    wait::{PATIENCE, clear_of_window_edge, eventually, within},
+};
+
+/// Fixed windows in the domain `test`, which is where a [`Request`] goes unless told otherwise.
+pub const RULES: &str = "
+domain: test
+descriptors:
+  - {key: user, rate_limit: {requests_per_unit: 3, unit: hour}}
+  - {key: site, value: all, rate_limit: {requests_per_unit: 10, unit: hour}}
+  - {key: tokens, rate_limit: {requests_per_unit: 1000, unit: hour}}
+";
