@@ -1,1 +1,66 @@
-//! The command line.
+//! The command line. Each command is a module with its `Args` and a `run`.
+
+pub mod output;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use output::Outcome;
+
+/// The exit code of a command that could not do its job. clap uses it for bad arguments too.
+const FAILED: u8 = 2;
+
+#[derive(Parser)]
+#[command(name = "sluicegate", version, about, max_term_width = 120, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    match cli.command.map_or(Ok(Outcome::No), run) {
+        Ok(outcome) => outcome.into(),
+        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            let lines: Vec<_> = format!("{error:#}").lines().map(output::safe).collect();
+            output::remark(format_args!("error: {}", lines.join("\n")));
+            ExitCode::from(FAILED)
+        }
+    }
+}
+
+fn run(command: Command) -> Result<Outcome> {
+    match command {
+        Command::Completions { shell } => completions(shell),
+    }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<Outcome> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "sluicegate", &mut script);
+    output::print(String::from_utf8(script)?)?;
+    Ok(Outcome::Yes)
+}
+
+/// Runs a command's asynchronous part on this thread.
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_flags_clash() {
+        Cli::command().debug_assert();
+    }
+}
