@@ -1,5 +1,23 @@
 //! The rule tree: which limits apply to a descriptor.
+//!
+//! Files (`files`, `yaml`) and control planes both produce the types in `spec`. The one `Builder` checks those,
+//! applies the overlay, and makes the immutable `Rules` that calls are matched against.
 
+mod address;
+mod build;
+pub mod files;
+mod patterns;
+mod problem;
 mod rule;
+pub mod spec;
+mod tree;
+mod wildcard;
+mod yaml;
 
+pub use build::Builder;
+pub use problem::{Problem, Problems, Severity, printable};
 pub use rule::{Counted, Level, MAX_LIMITS, Match, Rule, Selector};
+pub use tree::{Domain, Rules};
+
+/// The rules in force. Empty until rules first load.
+pub type Current = arc_swap::ArcSwapOption<Rules>;

@@ -1,6 +1,6 @@
 //! One rule, and a descriptor's match with it.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use ipnet::IpNet;
 use smallvec::SmallVec;
@@ -40,7 +40,8 @@ pub struct Level {
     pub value_to_metric: bool,
 }
 
-/// Each text is the value or pattern as the rule gives it; CIDRs are joined by commas.
+/// Each text is the value or pattern as the rule gives it. CIDRs are joined by commas, and a long list is cut short and
+/// ends in a hash of the whole.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Selector {
     #[default]
@@ -64,6 +65,39 @@ pub enum Counted<'r> {
     Value,
     /// The pattern, under `share_threshold`.
     Pattern(&'r str),
-    /// The address's network, under `ipv4_prefix` or `ipv6_prefix`.
+    /// The address's network, under `ipv4_prefix` or `ipv6_prefix`; there and under `cidr`, otherwise the address alone.
     Network(IpNet),
+}
+
+impl Rule {
+    /// The levels joined by commas, such as `path=/login,remote_address`. Overlay patterns match this text.
+    pub fn path_text(&self) -> String {
+        path_text(&self.path)
+    }
+}
+
+pub(super) fn path_text(path: &[Arc<Level>]) -> String {
+    path.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+}
+
+impl Selector {
+    /// The value or pattern, if there is one.
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::Any => None,
+            Self::Exact(text) | Self::Wildcard(text) | Self::Regex(text) | Self::Cidr(text) => Some(text),
+        }
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let key = &self.key;
+        match &self.selector {
+            Selector::Any => f.write_str(key),
+            Selector::Exact(text) | Selector::Wildcard(text) => write!(f, "{key}={text}"),
+            Selector::Regex(text) => write!(f, "{key}=regex({text})"),
+            Selector::Cidr(text) => write!(f, "{key}=cidr({text})"),
+        }
+    }
 }

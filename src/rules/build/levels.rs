@@ -1,0 +1,196 @@
+//! What a descriptor matches: its key, and its value, wildcard, regex or CIDRs.
+
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::Builder;
+use crate::rules::{
+    Level, Selector, Severity,
+    address::{self, Prefixes},
+    patterns::{Patterns, whole_value_regex},
+    problem::{Place, quote},
+    spec::{Count, DescriptorSpec, Field, Networks},
+    tree::{Node, NodeId},
+    wildcard::{Wildcard, WildcardSet},
+};
+
+/// The most regexes in all domains together.
+const MAX_REGEXES: usize = 2_000;
+
+impl Builder {
+    /// Adds the descriptor's node under `parent`, and its level to the current path.
+    pub(super) fn enter_level(&mut self, parent: NodeId, spec: &DescriptorSpec) -> NodeId {
+        let (places, networks): (Vec<_>, Vec<_>) = self.networks(&spec.cidr).into_iter().unzip();
+        let selector = match (spec.value.text(), spec.regex.text()) {
+            (Some(value), _) if value.contains('*') => Selector::Wildcard(value.into()),
+            (Some(value), _) => Selector::Exact(value.into()),
+            (None, Some(regex)) => Selector::Regex(regex.into()),
+            (None, None) if spec.cidr.is_set() => Selector::Cidr(address::name(&networks).into()),
+            (None, None) => Selector::Any,
+        };
+        let level = Arc::new(Level {
+            key: spec.key.text().unwrap_or_default().into(),
+            selector,
+            share_threshold: spec.share_threshold.is_on(),
+            value_to_metric: spec.value_to_metric.is_on(),
+        });
+        self.path.push(level.clone());
+        let prefixes = self.prefixes(spec, &level);
+        let place = self.or_file(spec.place);
+        let node = self.add_node(Node { parent: Some(parent), place, level: level.clone(), prefixes, rule: None });
+        if self.check_level(spec, &level) {
+            self.link(parent, node, spec, places.into_iter().zip(networks));
+        }
+        node
+    }
+
+    /// Returns whether the level says what was meant, so that it can be compared with its siblings.
+    fn check_level(&mut self, spec: &DescriptorSpec, level: &Level) -> bool {
+        if spec.key.is_missing() {
+            self.error(spec.place, "the descriptor's key is missing or empty");
+        }
+        if level.key.contains('*') {
+            self.warn(spec.key.place, "a * in a key matches only a *; wildcards belong in the value");
+        }
+        if [spec.value.is_set(), spec.regex.is_set(), spec.cidr.is_set()].iter().filter(|set| **set).count() > 1 {
+            self.error(spec.place, "a descriptor takes only one of value, regex and cidr");
+        }
+        let readable = !(spec.value.unreadable || spec.regex.unreadable || spec.cidr.unreadable);
+        if readable && level.share_threshold && matches!(level.selector, Selector::Any | Selector::Exact(_)) {
+            self.error(spec.share_threshold.place, "share_threshold needs a value with a *, a regex or a cidr");
+        }
+        readable && spec.key.is_set()
+    }
+
+    fn networks(&mut self, field: &Field<Networks>) -> Vec<(Place, IpNet)> {
+        let Some(Networks(texts)) = &field.value else { return Vec::new() };
+        if texts.is_empty() {
+            self.warn(field.place, "this descriptor can never match: its cidr list is empty");
+        }
+        let mut networks = Vec::with_capacity(texts.len());
+        for (place, text) in texts {
+            let Some(written) = address::parse_network(&text.0) else {
+                self.error(*place, format_args!("cidr: {} is not a network such as 10.0.0.0/8", quote(&text.0)));
+                continue;
+            };
+            let network = written.trunc();
+            if network != written {
+                self.warn(*place, format_args!("cidr: {written} has bits set past its prefix, and means {network}"));
+            }
+            networks.push((*place, network));
+        }
+        networks
+    }
+
+    fn prefixes(&mut self, spec: &DescriptorSpec, level: &Level) -> Option<Prefixes> {
+        let mut bits = |name, field: &Field<Count>, most: u8| {
+            let Count(bits) = field.value?;
+            if bits > most.into() {
+                self.error(field.place, format_args!("{name} is {bits}; the most is {most}"));
+            } else if level.share_threshold || matches!(level.selector, Selector::Exact(_)) {
+                self.warn(field.place, format_args!("{name} does nothing: this descriptor has a single counter"));
+            }
+            Some(bits.min(most.into()) as u8)
+        };
+        let (v4, v6) = (bits("ipv4_prefix", &spec.ipv4_prefix, 32), bits("ipv6_prefix", &spec.ipv6_prefix, 128));
+        let by_address = match level.selector {
+            Selector::Cidr(_) => true,
+            Selector::Exact(_) => false,
+            _ => v4.or(v6).is_some(),
+        };
+        by_address.then(|| Prefixes { v4: v4.unwrap_or(32), v6: v6.unwrap_or(128) })
+    }
+
+    /// Makes the node reachable from its parent, unless a sibling already matches the same.
+    fn link(
+        &mut self,
+        parent: NodeId,
+        node: NodeId,
+        spec: &DescriptorSpec,
+        networks: impl Iterator<Item = (Place, IpNet)>,
+    ) {
+        let level = self.tree.nodes[node].level.clone();
+        let entry = self.tree.branches.entry((parent, level.key.as_bytes().into()));
+        let index = entry.index();
+        let branch = entry.or_default();
+        let first = match &level.selector {
+            Selector::Any => *branch.key_alone.get_or_insert(node),
+            Selector::Exact(value) | Selector::Wildcard(value) => {
+                branch.has_values = true;
+                let first = *self.tree.values.entry((index, value.as_bytes().into())).or_insert(node);
+                if first == node && matches!(level.selector, Selector::Wildcard(_)) {
+                    self.patterns(index).wildcard_nodes.push(node);
+                }
+                first
+            }
+            Selector::Regex(pattern) => self.link_regex(index, node, pattern, spec.regex.place),
+            Selector::Cidr(_) => {
+                networks.for_each(|(place, network)| self.link_network(index, node, network, place));
+                node
+            }
+        };
+        if first != node {
+            let (name, first) = (quote(&level.to_string()), self.describe(first));
+            self.error(spec.place, format_args!("the descriptor {name} is a duplicate of its sibling at {first}"));
+        }
+    }
+
+    /// Returns the first node that has this regex.
+    fn link_regex(&mut self, branch: usize, node: NodeId, pattern: &str, place: Place) -> NodeId {
+        self.regexes += 1;
+        if self.regexes > MAX_REGEXES {
+            self.report.error(self.file, format_args!("there are more than {MAX_REGEXES} regexes"));
+            return node;
+        }
+        match whole_value_regex(pattern) {
+            Ok(regex) => {
+                let regexes = &mut self.patterns(branch).regexes;
+                if let Some((_, first)) = regexes.iter().find(|(other, _)| other.as_str() == regex.as_str()) {
+                    return *first;
+                }
+                regexes.push((regex, node));
+            }
+            Err(cause) => self.error(place, format_args!("regex: {} cannot be used: {cause}", quote(pattern))),
+        }
+        node
+    }
+
+    fn link_network(&mut self, branch: usize, node: NodeId, network: IpNet, place: Place) {
+        let networks = self.patterns(branch).networks.get_or_insert_default();
+        if let Some(other) = networks.insert(network, node).filter(|other| *other != node) {
+            let other = self.describe(other);
+            self.error(place, format_args!("cidr: {network} is a duplicate of one in the sibling at {other}"));
+        }
+    }
+
+    fn patterns(&mut self, branch: usize) -> &mut Patterns {
+        self.tree.branches[branch].patterns.get_or_insert_default()
+    }
+
+    /// Indexes the patterns under each key, and warns of siblings that a wildcard leaves nothing to match.
+    pub(super) fn index_patterns(&mut self) {
+        let nodes = &self.tree.nodes;
+        let text = |node: NodeId| nodes[node].level.selector.text().unwrap_or_default();
+        for branch in self.tree.branches.values_mut() {
+            let Some(patterns) = &mut branch.patterns else { continue };
+            patterns.index_regexes();
+            let wildcards = &patterns.wildcard_nodes;
+            patterns.wildcards = WildcardSet::new(wildcards.iter().map(|&node| Wildcard::new(text(node))).collect());
+
+            // One wildcard covers another exactly when it matches the other's text, stars and all.
+            let cover = |node| Some((node, wildcards[patterns.wildcards.first(text(node).as_bytes())?]));
+            let mut hidden: Vec<_> =
+                wildcards.iter().copied().filter_map(cover).filter(|(node, by)| by < node).collect();
+            if let Some(by) = patterns.wildcards.catch_all().map(|i| wildcards[i]) {
+                let later_regexes = patterns.regexes.iter().map(|(_, node)| *node).filter(|node| by < *node);
+                hidden.extend(later_regexes.chain(branch.key_alone).map(|node| (node, by)));
+            }
+            for (node, by) in hidden {
+                let (name, place) = (quote(&nodes[node].level.to_string()), self.report.describe(nodes[by].place));
+                let cause = format!("{name} can never match: {} at {place} takes all its values", quote(text(by)));
+                self.report.add(Severity::Warning, nodes[node].place, cause);
+            }
+        }
+    }
+}

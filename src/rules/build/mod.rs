@@ -1,0 +1,160 @@
+//! Checks rules, wherever they came from, and builds the tree.
+
+mod levels;
+mod limits;
+mod overlay;
+
+use std::{collections::HashSet, fmt, mem, sync::Arc};
+
+use super::{
+    Domain, Level, Problems, Rules, Severity,
+    problem::{Place, Report, quote},
+    rule::path_text,
+    spec::{DescriptorSpec, DomainSpec, Field},
+    tree::{Map, Node, NodeId, Tree},
+    yaml,
+};
+
+/// The most levels of descriptors inside one another.
+const MAX_DEPTH: usize = 32;
+/// The most descriptors in all domains together.
+const MAX_NODES: usize = 500_000;
+
+/// Takes rules from any number of sources. A mistake does not stop it, so that [`Builder::finish`] can list them all.
+#[derive(Default)]
+pub struct Builder {
+    merge_domains: bool,
+    overlay: Vec<overlay::Patch>,
+    report: Report,
+    tree: Tree,
+    roots: Map<Arc<str>, NodeId>,
+    regexes: usize,
+    /// Each name in a `replaces`, with its domain and place.
+    replaced: Vec<(Arc<str>, Arc<str>, Place)>,
+    /// The source, domain and levels now being read.
+    file: Place,
+    domain: Arc<str>,
+    path: Vec<Arc<Level>>,
+}
+
+impl Builder {
+    /// With `merge_domains`, several sources may add to one domain.
+    pub fn new(merge_domains: bool) -> Self {
+        Self { merge_domains, ..Self::default() }
+    }
+
+    /// Adds each document of a rule file.
+    pub fn add_yaml(&mut self, name: &str, text: &str) {
+        self.file = self.report.add_file(name);
+        for spec in yaml::read(text, self.file, &mut self.report) {
+            self.domain(spec);
+        }
+    }
+
+    /// Adds a domain from a source that has no lines. Problems name the rule's path instead.
+    pub fn add_domain(&mut self, name: &str, spec: DomainSpec) {
+        self.file = self.report.add_file(name);
+        self.domain(spec);
+    }
+
+    /// Records a source that could not be read.
+    pub fn add_error(&mut self, name: &str, line: Option<u32>, cause: impl fmt::Display) {
+        let file = self.report.add_file(name);
+        self.report.error(file.at(line.unwrap_or(0)), cause);
+    }
+
+    pub fn finish(mut self) -> Result<Rules, Problems> {
+        self.index_patterns();
+        // A rule with a mistake is left out, which would make these two mislead.
+        if !self.report.has_errors() {
+            self.warn_of_unknown_names();
+            self.warn_of_unused_patches();
+        }
+        let failed = self.report.has_errors();
+        let (problems, files) = self.report.finish();
+        if failed {
+            return Err(problems);
+        }
+        self.tree.nodes.shrink_to_fit();
+        self.tree.rules.shrink_to_fit();
+        let tree = Arc::new(Tree { files, ..self.tree });
+        let domain = |(name, root): (Arc<str>, _)| (name.as_bytes().into(), Domain { name, tree: tree.clone(), root });
+        let domains = self.roots.into_iter().map(domain).collect();
+        Ok(Rules { tree, domains, warnings: problems })
+    }
+
+    fn domain(&mut self, spec: DomainSpec) {
+        if spec.domain.is_missing() {
+            self.error(spec.place, "the domain is missing or empty");
+        }
+        self.domain = spec.domain.text().unwrap_or_default().into();
+        let earlier = self.roots.get(&self.domain).copied().filter(|_| spec.domain.is_set());
+        let root = match earlier {
+            Some(root) if self.merge_domains => root,
+            _ => self.add_node(Node { place: self.or_file(spec.domain.place), ..Node::default() }),
+        };
+        if let Some(first) = earlier.filter(|_| !self.merge_domains) {
+            let (name, first) = (quote(&self.domain), self.describe(first));
+            let cause = format!("the domain {name} is already defined at {first}; MERGE_DOMAIN_CONFIG=true joins them");
+            self.error(spec.domain.place, cause);
+        }
+        self.roots.entry(self.domain.clone()).or_insert(root);
+        self.descriptors(root, spec.descriptors);
+    }
+
+    fn descriptors(&mut self, parent: NodeId, specs: Field<Vec<DescriptorSpec>>) {
+        if specs.is_set() && self.path.len() == MAX_DEPTH {
+            return self.error(specs.place, format_args!("descriptors are nested more than {MAX_DEPTH} deep"));
+        }
+        for mut spec in specs.value.into_iter().flatten() {
+            if self.tree.nodes.len() >= MAX_NODES + self.roots.len() {
+                return self.report.error(self.file, format_args!("there are more than {MAX_NODES} descriptors"));
+            }
+            let children = mem::take(&mut spec.descriptors);
+            let node = self.enter_level(parent, &spec);
+            self.tree.nodes[node].rule = self.rule(spec);
+            self.descriptors(node, children);
+            self.path.pop();
+        }
+    }
+
+    fn add_node(&mut self, node: Node) -> NodeId {
+        self.tree.nodes.push(node);
+        self.tree.nodes.len() - 1
+    }
+
+    fn warn_of_unknown_names(&mut self) {
+        let limits = self.tree.rules.iter().flat_map(|rule| rule.limits.iter().map(|limit| (&rule.domain, limit)));
+        let names: HashSet<_> = limits.filter_map(|(domain, limit)| Some((domain, limit.name.as_ref()?))).collect();
+        for (domain, name, place) in &self.replaced {
+            if !names.contains(&(domain, name)) {
+                let cause = format!("replaces does nothing: no limit in this domain is named {}", quote(name));
+                self.report.add(Severity::Warning, *place, cause);
+            }
+        }
+    }
+
+    fn describe(&self, node: NodeId) -> String {
+        self.report.describe(self.tree.nodes[node].place)
+    }
+
+    fn or_file(&self, place: Place) -> Place {
+        if place.line == 0 { self.file } else { place }
+    }
+
+    fn error(&mut self, place: Place, cause: impl fmt::Display) {
+        self.note(Severity::Error, place, cause);
+    }
+
+    fn warn(&mut self, place: Place, cause: impl fmt::Display) {
+        self.note(Severity::Warning, place, cause);
+    }
+
+    fn note(&mut self, severity: Severity, place: Place, cause: impl fmt::Display) {
+        if place.line == 0 && !self.path.is_empty() {
+            self.report.add(severity, self.file, format_args!("at {:.400}: {cause}", path_text(&self.path)));
+        } else {
+            self.report.add(severity, self.or_file(place), cause);
+        }
+    }
+}

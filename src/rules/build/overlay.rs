@@ -1,0 +1,84 @@
+//! The overlay: options set on rules that were written elsewhere, such as by a control plane.
+
+use super::Builder;
+use crate::rules::{
+    rule::path_text,
+    spec::{Field, LimitSpec, OverlaySpec, PatchSpec},
+    wildcard::Wildcard,
+    yaml,
+};
+
+/// Each item is tried on every rule.
+const MAX_PATCHES: usize = 1_000;
+
+pub struct Patch {
+    domain: Wildcard,
+    path: Wildcard,
+    spec: PatchSpec,
+    used: bool,
+}
+
+impl Builder {
+    /// Reads an overlay, which applies to the rules that are added after it.
+    pub fn add_overlay(&mut self, name: &str, text: &str) {
+        self.file = self.report.add_file(name);
+        let documents: Vec<OverlaySpec> = yaml::read(text, self.file, &mut self.report);
+        for spec in documents.into_iter().flat_map(|document| document.overlay.value).flatten() {
+            if self.overlay.len() == MAX_PATCHES {
+                return self.error(spec.place, format_args!("the overlay has more than {MAX_PATCHES} items"));
+            }
+            if spec.domain.is_missing() {
+                self.error(spec.place, "the domain is missing or empty; \"*\" chooses every domain");
+            }
+            let PatchSpec { algorithm, burst, time_zone, charge, on_store_failure, lease, .. } = &spec;
+            if algorithm.is_missing()
+                && burst.is_missing()
+                && time_zone.is_missing()
+                && charge.is_missing()
+                && on_store_failure.is_missing()
+                && lease.is_missing()
+            {
+                self.warn(spec.place, "this item sets no option");
+            }
+            // Now, and not only when a rule is chosen: a control plane may send that rule much later.
+            self.burst(burst);
+            self.zone(time_zone);
+            self.check_lease(lease, algorithm);
+            let domain = Wildcard::new(spec.domain.text().unwrap_or_default());
+            let path = Wildcard::new(spec.path.text().unwrap_or("*"));
+            self.overlay.push(Patch { domain, path, spec, used: false });
+        }
+    }
+
+    /// Patches the limits of the rule at the current path.
+    pub(super) fn apply_overlay(&mut self, limits: &mut [LimitSpec]) {
+        let mut path = None;
+        for patch in self.overlay.iter_mut().filter(|patch| patch.domain.matches(self.domain.as_bytes())) {
+            if !patch.path.matches(path.get_or_insert_with(|| path_text(&self.path)).as_bytes()) {
+                continue;
+            }
+            patch.used = true;
+            for limit in &mut *limits {
+                set(&mut limit.algorithm, &patch.spec.algorithm);
+                set(&mut limit.burst, &patch.spec.burst);
+                set(&mut limit.time_zone, &patch.spec.time_zone);
+                set(&mut limit.charge, &patch.spec.charge);
+                set(&mut limit.on_store_failure, &patch.spec.on_store_failure);
+                set(&mut limit.lease, &patch.spec.lease);
+            }
+        }
+    }
+
+    pub(super) fn warn_of_unused_patches(&mut self) {
+        let unused: Vec<_> = self.overlay.iter().filter(|patch| !patch.used).map(|patch| patch.spec.place).collect();
+        for place in unused {
+            self.warn(place, "this item's domain and path match no rule that has a limit");
+        }
+    }
+}
+
+fn set<T: Clone>(option: &mut Field<T>, patch: &Field<T>) {
+    if !patch.is_missing() {
+        option.clone_from(patch);
+    }
+}

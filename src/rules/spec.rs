@@ -1,0 +1,269 @@
+//! Rules as they are written, before any check. The YAML reader and the JSON Schema are both generated from these
+//! types, so the comments on their fields are what an editor shows.
+
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+
+use super::{
+    problem::Place,
+    yaml::{Node, Read, Reader},
+};
+use crate::limit::{Algorithm, Charge, FailurePolicy, Keyword, MAX_LIMIT, Unit};
+
+/// A key's value and where it was written.
+#[derive(Clone, Debug)]
+pub struct Field<T> {
+    pub(super) place: Place,
+    /// `None` if the key is absent, null or empty, or if its value could not be read.
+    pub(super) value: Option<T>,
+    /// The reader has reported this value, so its absence is no further mistake.
+    pub(super) unreadable: bool,
+}
+
+impl<T> Default for Field<T> {
+    fn default() -> Self {
+        None.into()
+    }
+}
+
+impl<T> From<Option<T>> for Field<T> {
+    fn from(value: Option<T>) -> Self {
+        Self { place: Place::default(), value, unreadable: false }
+    }
+}
+
+impl<T> Field<T> {
+    pub(super) fn is_set(&self) -> bool {
+        self.value.is_some()
+    }
+
+    pub(super) fn is_missing(&self) -> bool {
+        self.value.is_none() && !self.unreadable
+    }
+}
+
+impl Field<bool> {
+    pub(super) fn is_on(&self) -> bool {
+        self.value == Some(true)
+    }
+}
+
+/// Declares a YAML mapping: its struct, its keys, its reader and its schema.
+macro_rules! section {
+    ($(#[$doc:meta])* $name:ident, $what:literal, required $required:tt { $($(#[$help:meta])* $key:ident: $type:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, JsonSchema)]
+        #[schemars(deny_unknown_fields, extend("required" = $required))]
+        pub struct $name {
+            #[schemars(skip)]
+            pub place: Place,
+            $($(#[$help])* pub $key: Field<$type>,)*
+        }
+
+        impl $name {
+            const SECTION: Section = Section { what: $what, keys: &[$(stringify!($key)),*] };
+        }
+
+        impl Read for $name {
+            fn read(node: Node<'_>, reader: &mut Reader<'_>) -> Result<Option<Self>, String> {
+                let mut section = Self { place: reader.place(node.line), ..Self::default() };
+                for (key, value) in node.into_mapping($what)? {
+                    match &*key.text {
+                        $(stringify!($key) => section.$key = reader.field(&key, value),)*
+                        _ => match reader.unknown_key(&key, &Self::SECTION) {
+                            $(Some(stringify!($key)) => section.$key.unreadable = true,)*
+                            _ => {}
+                        },
+                    }
+                }
+                Ok(Some(section))
+            }
+        }
+    };
+}
+
+pub(super) struct Section {
+    pub what: &'static str,
+    pub keys: &'static [&'static str],
+}
+
+/// Where a misplaced key may belong, likeliest first.
+pub(super) const SECTIONS: [Section; 4] =
+    [LimitSpec::SECTION, DescriptorSpec::SECTION, DomainSpec::SECTION, OverlaySpec::SECTION];
+
+section! {
+    /// The rate limits of one domain.
+    DomainSpec, "the top level of a rule file", required ["domain"] {
+        /// The domain that Envoy's rate limit filter names.
+        domain: Text,
+        /// A label, as control planes write it. It has no effect.
+        name: Text,
+        /// The rules for a descriptor's first entry.
+        descriptors: Vec<DescriptorSpec>,
+    }
+}
+
+section! {
+    /// Matches one entry of a descriptor.
+    DescriptorSpec, "a descriptor", required ["key"] {
+        /// The entry's key. With no value, cidr or regex, each distinct value has its own counter.
+        key: Text,
+        /// The entry's value. A * stands for any run of characters.
+        value: Text,
+        /// Networks, one of which must hold the value. The longest match among siblings wins.
+        cidr: Networks,
+        /// A regular expression that must match the whole value.
+        regex: Text,
+        /// Counts IPv4 addresses by their network of this many bits.
+        ipv4_prefix: Count,
+        /// Counts IPv6 addresses by their network of this many bits.
+        ipv6_prefix: Count,
+        /// The limit of descriptors that end here.
+        rate_limit: Box<LimitSpec>,
+        /// Several limits, all of which must pass.
+        rate_limits: Vec<LimitSpec>,
+        /// Lifts every limit of a call that has this descriptor.
+        exempt: bool,
+        /// Counts as if enforced, but never refuses.
+        shadow_mode: bool,
+        /// Refuses a call only when all of its quota_mode descriptors are over.
+        quota_mode: bool,
+        /// All values that match the wildcard, regex or cidr share one counter.
+        share_threshold: bool,
+        /// Puts every entry's value in this rule's metrics.
+        detailed_metric: bool,
+        /// Puts this entry's value in the metrics.
+        value_to_metric: bool,
+        /// Returned to Envoy as dynamic metadata.
+        metadata: serde_json::Map<String, serde_json::Value>,
+        /// The rules for the descriptor's next entry.
+        descriptors: Vec<DescriptorSpec>,
+    }
+}
+
+section! {
+    /// One limit.
+    LimitSpec, "a rate_limit", required [] {
+        /// How many a window admits, or a bucket regains, in one unit. 0 refuses everything.
+        requests_per_unit: Count,
+        /// The length of the window.
+        unit: Word<Unit>,
+        /// Makes the window this many units long.
+        unit_multiplier: Count,
+        /// How calls are counted. The default is fixed_window.
+        algorithm: Word<Algorithm>,
+        /// A bucket's size. The default is requests_per_unit.
+        burst: Count,
+        /// The IANA time zone in which a window's days start. The default is UTC.
+        time_zone: Text,
+        /// Whether a refused call still spends this counter.
+        charge: Word<Charge>,
+        /// The answer when the store fails. The default is the STORE_FAILURE setting.
+        on_store_failure: Word<FailurePolicy>,
+        /// Charges a hot counter in blocks, and answers from them without asking the store.
+        lease: bool,
+        /// Always passes, and counts nothing.
+        unlimited: bool,
+        /// Shown to the caller, and what other limits' replaces refer to.
+        name: Text,
+        /// Limits that are switched off in a call that matches this one.
+        replaces: Vec<ReplacesSpec>,
+    }
+}
+
+section! {
+    /// A limit to switch off.
+    ReplacesSpec, "an item of replaces", required ["name"] {
+        /// The other limit's name.
+        name: Text,
+    }
+}
+
+section! {
+    /// Options for rules that come from elsewhere.
+    OverlaySpec, "the top level of an overlay", required ["overlay"] {
+        /// Applied in order, so a later item wins where two set the same option.
+        overlay: Vec<PatchSpec>,
+    }
+}
+
+section! {
+    /// Sets options on every limit of the rules that it chooses.
+    PatchSpec, "an item of an overlay", required ["domain"] {
+        /// The rules' domain. A * stands for any run of characters.
+        domain: Text,
+        /// The rules' path, such as path=/login,remote_address. A * stands for any run of characters. The default is *.
+        path: Text,
+        /// How calls are counted.
+        algorithm: Word<Algorithm>,
+        /// A bucket's size.
+        burst: Count,
+        /// The IANA time zone in which a window's days start.
+        time_zone: Text,
+        /// Whether a refused call still spends the counter.
+        charge: Word<Charge>,
+        /// The answer when the store fails.
+        on_store_failure: Word<FailurePolicy>,
+        /// Charges a hot counter in blocks, and answers from them without asking the store.
+        lease: bool,
+    }
+}
+
+/// A scalar as it was typed, never empty: `007` and `1.10` keep their zeros.
+#[derive(Clone, Debug)]
+pub struct Text(pub(super) Box<str>);
+
+impl From<String> for Field<Text> {
+    fn from(text: String) -> Self {
+        (!text.is_empty()).then(|| Text(text.into())).into()
+    }
+}
+
+impl Field<Text> {
+    pub(super) fn text(&self) -> Option<&str> {
+        self.value.as_ref().map(|text| &*text.0)
+    }
+}
+
+/// A whole number.
+#[derive(Clone, Copy, Debug)]
+pub struct Count(pub u64);
+
+/// A keyword, in any letter case.
+#[derive(Clone, Copy, Debug)]
+pub struct Word<K>(pub K);
+
+/// One network or a list of them, each with its own place.
+#[derive(Clone, Debug)]
+pub struct Networks(pub(super) Vec<(Place, Text)>);
+
+macro_rules! schema {
+    ($([$($generics:tt)*])? $type:ident $(<$parameter:ident>)?, |$generator:pat_param| $schema:expr) => {
+        impl$(<$($generics)*>)? JsonSchema for $type$(<$parameter>)? {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> Cow<'static, str> {
+                std::any::type_name::<Self>().into()
+            }
+
+            fn json_schema($generator: &mut SchemaGenerator) -> Schema {
+                $schema
+            }
+        }
+    };
+}
+
+schema!([T: JsonSchema] Field<T>, |generator| generator.subschema_for::<Option<T>>());
+schema!(Text, |_| json_schema!({"type": ["string", "number", "boolean"]}));
+schema!(Networks, |_| json_schema!({"type": ["string", "array"], "items": {"type": "string"}}));
+schema!(Count, |_| json_schema!({
+    "type": ["integer", "string"], "minimum": 0, "maximum": MAX_LIMIT, "pattern": "^[0-9][0-9_]*$"
+}));
+schema!([K: Keyword] Word<K>, |_| {
+    let lower = K::WORDS.iter().map(|(word, _)| word.to_string());
+    let upper = K::WORDS.iter().map(|(word, _)| word.to_uppercase());
+    json_schema!({"type": "string", "enum": lower.chain(upper).collect::<Vec<_>>()})
+});

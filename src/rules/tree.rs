@@ -1,0 +1,148 @@
+//! The tree that calls are matched against. An entry costs two hash look-ups, however many rules there are.
+
+use std::{fmt, sync::Arc};
+
+use indexmap::Equivalent;
+use smallvec::SmallVec;
+
+use super::{
+    Builder, Counted, Level, Match, Problems, Rule,
+    address::{self, Prefixes},
+    patterns::Patterns,
+    problem::Place,
+};
+use crate::call::Entry;
+
+pub(super) type NodeId = usize;
+pub(super) type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
+
+/// Every domain's rules. Immutable: a reload builds new ones.
+pub struct Rules {
+    pub(super) tree: Arc<Tree>,
+    pub(super) domains: Map<Box<[u8]>, Domain>,
+    pub(super) warnings: Problems,
+}
+
+pub struct Domain {
+    pub(super) name: Arc<str>,
+    pub(super) tree: Arc<Tree>,
+    pub(super) root: NodeId,
+}
+
+/// Flat tables, so that a node with one child does not pay for a hash table of its own.
+#[derive(Default)]
+pub(super) struct Tree {
+    /// In file order.
+    pub nodes: Vec<Node>,
+    /// By parent node and key.
+    pub branches: Map<(NodeId, Box<[u8]>), Branch>,
+    /// By position in `branches` and value. A wildcard is here too, so a value spelled like it goes straight to it.
+    pub values: Map<(usize, Box<[u8]>), NodeId>,
+    pub rules: Vec<Rule>,
+    /// The names that places refer to.
+    pub files: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Node {
+    /// `None` for a domain's root.
+    pub parent: Option<NodeId>,
+    pub place: Place,
+    pub level: Arc<Level>,
+    /// Set if values are counted as addresses.
+    pub prefixes: Option<Prefixes>,
+    pub rule: Option<usize>,
+}
+
+/// The children of one node that have one key.
+#[derive(Default)]
+pub(super) struct Branch {
+    pub has_values: bool,
+    pub patterns: Option<Box<Patterns>>,
+    pub key_alone: Option<NodeId>,
+}
+
+/// A key of the tables, borrowed.
+#[derive(Hash)]
+struct Probe<'a>(usize, &'a [u8]);
+
+impl Equivalent<(usize, Box<[u8]>)> for Probe<'_> {
+    fn equivalent(&self, (owner, text): &(usize, Box<[u8]>)) -> bool {
+        self.0 == *owner && *self.1 == **text
+    }
+}
+
+impl Rules {
+    pub fn from_yaml(text: &str) -> Result<Self, Problems> {
+        let mut builder = Builder::default();
+        builder.add_yaml("rules", text);
+        builder.finish()
+    }
+
+    /// Every rule, in file order. [`Rule::id`] is the position here.
+    pub fn all(&self) -> &[Rule] {
+        &self.tree.rules
+    }
+
+    pub fn domain(&self, name: &[u8]) -> Option<&Domain> {
+        self.domains.get(name)
+    }
+
+    pub fn domains(&self) -> impl ExactSizeIterator<Item = &Domain> {
+        self.domains.values()
+    }
+
+    /// What loaded, but is probably not what was meant.
+    pub fn warnings(&self) -> &Problems {
+        &self.warnings
+    }
+}
+
+impl fmt::Debug for Rules {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rules").field("domains", &self.domains.len()).field("rules", &self.all().len()).finish()
+    }
+}
+
+impl fmt::Debug for Domain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Domain").field(&self.name).finish()
+    }
+}
+
+impl Domain {
+    pub fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    /// The rule at which the entries end. There is no backtracking.
+    pub fn find(&self, entries: &[Entry]) -> Option<Match<'_>> {
+        let tree = &*self.tree;
+        let mut counted = SmallVec::new();
+        let mut at = self.root;
+        for entry in entries {
+            at = tree.child(at, entry)?;
+            counted.push(tree.nodes[at].counted(&entry.value));
+        }
+        Some(Match { rule: &tree.rules[tree.nodes[at].rule?], counted })
+    }
+}
+
+impl Tree {
+    /// The exact value, else the longest CIDR, else the first wildcard or regex, else the key alone.
+    pub fn child(&self, parent: NodeId, entry: &Entry) -> Option<NodeId> {
+        let (index, _, branch) = self.branches.get_full(&Probe(parent, &entry.key))?;
+        let exact = branch.has_values.then(|| self.values.get(&Probe(index, &entry.value)).copied()).flatten();
+        exact.or_else(|| branch.patterns.as_ref()?.find(&entry.value)).or(branch.key_alone)
+    }
+}
+
+impl Node {
+    fn counted(&self, value: &[u8]) -> Counted<'_> {
+        if self.level.share_threshold {
+            return Counted::Pattern(self.level.selector.text().unwrap_or_default());
+        }
+        let network = self.prefixes.and_then(|prefixes| Some(prefixes.network_of(address::parse(value)?)));
+        network.map_or(Counted::Value, Counted::Network)
+    }
+}

@@ -1,0 +1,191 @@
+//! Reads YAML into the types of `spec`, going on after a mistake so that all of them are reported at once.
+
+mod bounds;
+mod document;
+
+pub(super) use document::Node;
+use document::{Key, Kind};
+
+use super::{
+    problem::{Place, Report, nearest, quote},
+    spec::{Count, Field, Networks, SECTIONS, Section, Text, Word},
+};
+use crate::limit::Keyword;
+
+/// Reads each document in `text`. A file with none is a mistake: it may have been caught while it was being written.
+pub(super) fn read<T: Read>(text: &str, file: Place, report: &mut Report) -> Vec<T> {
+    let text = text.trim_start_matches('\u{feff}');
+    let Some(documents) = document::parse(text, file, report) else { return Vec::new() };
+    let documents: Vec<_> = documents.into_iter().filter(|node| !matches!(node.kind, Kind::Null)).collect();
+    if documents.is_empty() {
+        report.error(file, "the file is empty, or holds only comments");
+    }
+    let mut reader = Reader { file, report };
+    let read = |node: Node<'_>| {
+        let place = file.at(node.line);
+        let result = refuse_manifest(&node).and_then(|()| T::read(node, &mut reader));
+        result.map_err(|cause| reader.report.error(place, cause)).ok().flatten()
+    };
+    documents.into_iter().filter_map(read).collect()
+}
+
+fn refuse_manifest(node: &Node<'_>) -> Result<(), String> {
+    match (node.get("apiVersion"), node.get("kind").map(|node| &node.kind)) {
+        (Some(_), Some(Kind::Text(kind))) if kind == "ConfigMap" => {
+            Err("this is a Kubernetes ConfigMap, not the file \
+            inside it: mount the ConfigMap, or save the text under \"data\" as a file of its own"
+                .into())
+        }
+        (Some(_), Some(Kind::Text(kind))) => Err(format!("this is a Kubernetes manifest of kind {}", quote(kind))),
+        _ => Ok(()),
+    }
+}
+
+pub(super) trait Read: Sized {
+    /// `Ok(None)` is a value that counts as absent. An error gives the cause; the caller knows the place.
+    fn read(node: Node<'_>, reader: &mut Reader<'_>) -> Result<Option<Self>, String>;
+}
+
+pub(super) struct Reader<'a> {
+    file: Place,
+    report: &'a mut Report,
+}
+
+impl Reader<'_> {
+    pub fn place(&self, line: u32) -> Place {
+        self.file.at(line)
+    }
+
+    pub fn field<T: Read>(&mut self, key: &Key<'_>, node: Node<'_>) -> Field<T> {
+        let place = self.place(key.line);
+        let result = match &node.kind {
+            Kind::Null => Ok(None),
+            Kind::Text(text) if text.is_empty() => Ok(None),
+            _ => T::read(node, self),
+        };
+        let result = result.map_err(|cause| self.report.error(place, format_args!("{}: {cause}", key.text)));
+        Field { place, unreadable: result.is_err(), value: result.ok().flatten() }
+    }
+
+    /// Reports the key, and returns the one that was probably meant.
+    pub fn unknown_key(&mut self, key: &Key<'_>, section: &Section) -> Option<&'static str> {
+        let (place, name) = (self.place(key.line), quote(&key.text));
+        if let Some(home) = SECTIONS.iter().find(|other| other.keys.contains(&&*key.text)) {
+            self.report.error(place, format_args!("{name} belongs in {}, not in {}", home.what, section.what));
+            return None;
+        }
+        let meant = nearest(&key.text, section.keys.iter().copied());
+        let hint = match meant {
+            Some(meant) => format!("did you mean {meant:?}?"),
+            None => format!("{} takes {}", section.what, section.keys.join(", ")),
+        };
+        self.report.error(place, format_args!("unknown key {name}; {hint}"));
+        meant
+    }
+
+    fn items<T: Read>(&mut self, items: Vec<Node<'_>>) -> impl Iterator<Item = (Place, T)> {
+        items.into_iter().filter_map(|item| {
+            let place = self.place(item.line);
+            let value = T::read(item, self).map_err(|cause| self.report.error(place, cause));
+            Some((place, value.ok()??))
+        })
+    }
+}
+
+impl<T: Read> Read for Box<T> {
+    fn read(node: Node<'_>, reader: &mut Reader<'_>) -> Result<Option<Self>, String> {
+        Ok(T::read(node, reader)?.map(Box::new))
+    }
+}
+
+impl<T: Read> Read for Vec<T> {
+    fn read(node: Node<'_>, reader: &mut Reader<'_>) -> Result<Option<Self>, String> {
+        match node.kind {
+            Kind::List(items) if items.is_empty() => Ok(None),
+            Kind::List(items) => {
+                let mut list = Vec::with_capacity(items.len());
+                list.extend(reader.items(items).map(|(_, item)| item));
+                Ok(Some(list))
+            }
+            _ => Err(node.expected("a list, each item starting with \"- \"")),
+        }
+    }
+}
+
+impl Read for Text {
+    fn read(node: Node<'_>, _: &mut Reader<'_>) -> Result<Option<Self>, String> {
+        Ok(Some(Self(node.scalar().ok_or_else(|| node.expected("a single value"))?.into())))
+    }
+}
+
+impl Read for Networks {
+    fn read(node: Node<'_>, reader: &mut Reader<'_>) -> Result<Option<Self>, String> {
+        let items = match node.kind {
+            // Taking an empty list as absent would turn a rule for nobody into a rule for everybody.
+            Kind::List(items) => items,
+            _ => vec![node],
+        };
+        Ok(Some(Self(reader.items(items).collect())))
+    }
+}
+
+impl Read for bool {
+    fn read(node: Node<'_>, _: &mut Reader<'_>) -> Result<Option<Self>, String> {
+        match node.scalar().unwrap_or_default().trim().to_ascii_lowercase().as_str() {
+            "true" | "yes" | "y" | "on" => Ok(Some(true)),
+            "false" | "no" | "n" | "off" => Ok(Some(false)),
+            _ => Err(node.expected("true or false")),
+        }
+    }
+}
+
+impl Read for Count {
+    fn read(node: Node<'_>, _: &mut Reader<'_>) -> Result<Option<Self>, String> {
+        let digits = node.scalar().unwrap_or_default().trim().replace('_', "");
+        if digits.len() > 1 && digits.starts_with('0') && digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            return Err(format!("{} could be octal or decimal; write it without the leading zero", quote(&digits)));
+        }
+        // Helm writes a million as 1e+06. A number too large to hold saturates, and the builder refuses it.
+        let whole = |number: &f64| *number >= 0.0 && number.fract() == 0.0;
+        let count = digits.parse().ok().or_else(|| digits.parse().ok().filter(whole).map(|number| number as u64));
+        Ok(Some(Self(count.ok_or_else(|| node.expected("a whole number, 0 or more"))?)))
+    }
+}
+
+impl<K: Keyword> Read for Word<K> {
+    fn read(node: Node<'_>, _: &mut Reader<'_>) -> Result<Option<Self>, String> {
+        let text = node.scalar().unwrap_or_default();
+        // Generated files spell an absent unit as its protobuf default.
+        if text == "UNKNOWN" {
+            return Ok(None);
+        }
+        let words = || K::WORDS.iter().map(|(word, _)| *word);
+        let keyword = K::from_word(&text).ok_or_else(|| {
+            let expected = node.expected(&format!("one of {}", words().collect::<Vec<_>>().join(", ")));
+            nearest(&text, words()).map_or(expected.clone(), |meant| format!("{expected}; did you mean {meant:?}?"))
+        })?;
+        Ok(Some(Self(keyword)))
+    }
+}
+
+impl Read for serde_json::Map<String, serde_json::Value> {
+    fn read(node: Node<'_>, _: &mut Reader<'_>) -> Result<Option<Self>, String> {
+        let entries = node.into_mapping("metadata")?;
+        Ok((!entries.is_empty()).then(|| json_object(entries)))
+    }
+}
+
+fn json_object(entries: Vec<(Key<'_>, Node<'_>)>) -> serde_json::Map<String, serde_json::Value> {
+    entries.into_iter().map(|(key, node)| (key.text.into_owned(), json(node))).collect()
+}
+
+fn json(node: Node<'_>) -> serde_json::Value {
+    match node.kind {
+        Kind::Null => serde_json::Value::Null,
+        Kind::Bool(flag) => flag.into(),
+        Kind::Number(number) => number.into(),
+        Kind::Text(text) => text.into(),
+        Kind::List(items) => items.into_iter().map(json).collect(),
+        Kind::Mapping(entries) => json_object(entries).into(),
+    }
+}
