@@ -1,1 +1,5 @@
-//! The gRPC and HTTP listeners.
+//! Answers gRPC and HTTP calls.
+
+mod config;
+
+pub use self::config::{Address, Config, Extras, HeaderNames, HealthConditions};

@@ -1,0 +1,115 @@
+//! The server's settings.
+
+use std::{fmt, num::NonZeroUsize, path::PathBuf, time::Duration};
+
+use http::HeaderName;
+
+use crate::tls;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// `THREADS`. Without it, one for each core that the process may use.
+    pub threads: Option<NonZeroUsize>,
+    /// `GRPC_HOST` and `GRPC_PORT`, or `GRPC_UDS`.
+    pub grpc: Address,
+    /// `HOST` and `PORT`
+    pub http: Address,
+    /// For the gRPC listener.
+    pub tls: Option<tls::ServerFiles>,
+    /// `GRPC_MAX_CONNECTION_AGE`. Zero means no limit.
+    pub max_connection_age: Duration,
+    /// `GRPC_MAX_CONNECTION_AGE_GRACE`. Zero means no limit.
+    pub max_connection_age_grace: Duration,
+    /// `MAX_CONNECTIONS`, for each of the two listeners.
+    pub max_connections: usize,
+    /// `IDLE_TIMEOUT`: a connection with no call for this long is closed. Zero means no limit.
+    pub idle_timeout: Duration,
+    pub extras: Extras,
+    pub health: HealthConditions,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let everywhere = |port| Address::Tcp { host: "0.0.0.0".to_owned(), port };
+        Self {
+            threads: None,
+            grpc: everywhere(8081),
+            http: everywhere(8080),
+            tls: None,
+            max_connection_age: Duration::from_hours(24),
+            max_connection_age_grace: Duration::from_hours(1),
+            max_connections: 10_000,
+            idle_timeout: Duration::from_hours(2),
+            extras: Extras::default(),
+            health: HealthConditions::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    /// The host is a name or an IP address, with or without brackets. Port 0 takes a free port.
+    Tcp {
+        host: String,
+        port: u16,
+    },
+    Unix(PathBuf),
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp { host, port } if host.contains(':') && !host.starts_with('[') => write!(f, "[{host}]:{port}"),
+            Self::Tcp { host, port } => write!(f, "{host}:{port}"),
+            Self::Unix(path) => path.display().fmt(f),
+        }
+    }
+}
+
+/// What an answer carries besides its statuses.
+#[derive(Clone, Debug, Default)]
+pub struct Extras {
+    /// Present under `LIMIT_RESPONSE_HEADERS_ENABLED`.
+    pub headers: Option<HeaderNames>,
+    /// `RESPONSE_DYNAMIC_METADATA`
+    pub dynamic_metadata: bool,
+}
+
+/// Each must be a legal HTTP header name: see [`HeaderNames::check`]. They are sent in the letter case given.
+#[derive(Clone, Debug)]
+pub struct HeaderNames {
+    /// `LIMIT_LIMIT_HEADER`
+    pub limit: String,
+    /// `LIMIT_REMAINING_HEADER`
+    pub remaining: String,
+    /// `LIMIT_RESET_HEADER`
+    pub reset: String,
+}
+
+impl HeaderNames {
+    pub fn check(name: &str) -> Result<String, String> {
+        HeaderName::try_from(name).map(|_| name.to_owned()).map_err(|_| "not a legal HTTP header name".to_owned())
+    }
+}
+
+impl Default for HeaderNames {
+    fn default() -> Self {
+        Self {
+            limit: "RateLimit-Limit".to_owned(),
+            remaining: "RateLimit-Remaining".to_owned(),
+            reset: "RateLimit-Reset".to_owned(),
+        }
+    }
+}
+
+/// What must hold for the server to be healthy, besides that it is not shutting down and its store is not
+/// misconfigured.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HealthConditions {
+    /// `HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED`: the rules have at least one domain.
+    pub rules_loaded: bool,
+    /// `REDIS_HEALTH_CHECK_ACTIVE_CONNECTION`: some Redis node is connected.
+    pub store_connected: bool,
+    /// Under `STORE_FAILURE=error`: a script has succeeded once.
+    pub store_proven: bool,
+}
