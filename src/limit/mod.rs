@@ -126,6 +126,13 @@ impl Limit {
         self.write_identity(&mut identity);
         identity
     }
+
+    /// A limit of some size with this identity.
+    pub fn from_identity(identity: &[u8], rate: u64) -> Option<Self> {
+        let (letter, window) = str::from_utf8(identity).ok()?.split_at_checked(1)?;
+        let &(_, algorithm) = Algorithm::WORDS.iter().find(|(word, _)| word.starts_with(letter))?;
+        Some(Self { algorithm, ..Self::new(rate, Window::from_identity(window)?) })
+    }
 }
 
 impl fmt::Display for Limit {

@@ -226,6 +226,16 @@ impl Window {
             out.extend_from_slice(zone.name().as_bytes());
         }
     }
+
+    pub(super) fn from_identity(identity: &str) -> Option<Self> {
+        let (length, zone) = match identity.split_once('@') {
+            Some((length, zone)) => (length, Some(Zone::named(zone)?)),
+            None => (identity, None),
+        };
+        let (count, suffix) = length.split_at(length.find(|c: char| !c.is_ascii_digit())?);
+        let &(_, unit) = Unit::WORDS.iter().find(|(word, _)| word.starts_with(suffix))?;
+        Some(Self::new(unit, count.parse().ok()?, zone))
+    }
 }
 
 impl fmt::Display for Window {
@@ -280,7 +290,11 @@ mod tests {
         let identity = |unit, multiplier, length_only| {
             let mut out = Vec::new();
             Window::new(unit, multiplier, None).write_identity(length_only, &mut out);
-            String::from_utf8(out).unwrap()
+            let identity = String::from_utf8(out).unwrap();
+            let mut again = Vec::new();
+            Window::from_identity(&identity).unwrap().write_identity(length_only, &mut again);
+            assert_eq!(again, identity.as_bytes());
+            identity
         };
         assert_eq!(identity(Unit::Minute, 60, false), "1h");
         assert_eq!(identity(Unit::Second, 90, false), "90s");

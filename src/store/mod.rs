@@ -1,1 +1,168 @@
-//! Where counters live.
+//! Where counters live: in the process, or in Redis. Both run the scripts in `lua/`.
+
+mod batch;
+mod clock;
+mod config;
+mod embedded;
+mod keys;
+mod metrics;
+mod op;
+pub mod redis;
+mod script;
+
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+pub use self::{
+    batch::Reply,
+    clock::{Clock, ManualClock},
+    config::{Config, MAX_HASH_TAGS},
+    keys::{KeySpace, Parsed, Part, Stem},
+    op::{Action, Counter, Failure, Keep, Op, Outcome, Slot, Take},
+};
+use self::{embedded::Embedded, redis::Backend};
+use crate::limit::Micros;
+
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Health {
+    /// A script has succeeded once.
+    pub proven: bool,
+    /// Some node is up.
+    pub connected: bool,
+    /// Redis holds counters under another number of hash tags, so nothing is served.
+    pub misconfigured: bool,
+    /// What is failing now, and why.
+    pub faults: Vec<String>,
+}
+
+/// What all threads share.
+pub struct Shared {
+    pub keys: Arc<KeySpace>,
+    pub clock: Clock,
+    embedded: Embedded,
+    /// None, the one Redis, or that and the one for limits per second.
+    backends: Vec<Arc<Backend>>,
+}
+
+impl Shared {
+    pub fn new(config: Config) -> Self {
+        LazyLock::force(&metrics::METRICS);
+        let keys = Arc::new(KeySpace::new(&config.key_prefix, config.hash_tags));
+        let backends = config.redis.into_iter().chain(config.per_second_redis);
+        Self {
+            backends: backends.map(|redis| Arc::new(Backend::new(redis, keys.clone(), config.clock.clone()))).collect(),
+            embedded: Embedded::new(config.max_counters, config.clock.clone()),
+            keys,
+            clock: config.clock,
+        }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        !self.backends.is_empty()
+    }
+
+    pub fn health(&self) -> Health {
+        let monitors = || self.backends.iter().map(|backend| &backend.monitor);
+        Health {
+            proven: monitors().all(|monitor| monitor.is_proven()),
+            connected: monitors().all(|monitor| monitor.is_connected()),
+            misconfigured: monitors().any(|monitor| monitor.misconfiguration().is_some()),
+            faults: monitors().flat_map(|monitor| monitor.faults()).collect(),
+        }
+    }
+}
+
+/// When a call began, and when its wait for the store must end if that is before `REDIS_TIMEOUT`.
+#[derive(Clone, Copy, Debug)]
+pub struct Deadline {
+    pub began: Instant,
+    pub at: Option<Instant>,
+}
+
+impl Deadline {
+    /// For work that no caller waits for.
+    pub fn none() -> Self {
+        Self { began: Instant::now(), at: None }
+    }
+}
+
+/// Some of the stored keys.
+#[derive(Debug)]
+pub struct Page {
+    pub keys: Vec<Bytes>,
+    /// Where the next page starts, unless this is the last.
+    pub next: Option<Cursor>,
+}
+
+/// A place in the list of all keys. The default is its start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cursor {
+    pub node: usize,
+    pub position: u64,
+}
+
+/// One thread's way to the counters.
+pub struct Store {
+    shared: Arc<Shared>,
+    redis: Option<redis::Client>,
+}
+
+impl Store {
+    /// Connects in the background, on the current runtime.
+    pub fn start(shared: &Arc<Shared>) -> Self {
+        Self { shared: shared.clone(), redis: shared.is_remote().then(|| redis::Client::start(&shared.backends)) }
+    }
+
+    /// Returns when the first attempts to connect have ended.
+    pub async fn settled(&self) {
+        if let Some(redis) = &self.redis {
+            redis.settled().await;
+        }
+    }
+
+    /// An estimate of the store's time.
+    pub fn now(&self) -> Micros {
+        self.shared.backends.first().map_or_else(|| self.shared.clock.now(), |backend| backend.now())
+    }
+
+    /// Runs the ops of one call, in order, and fills every pending slot by the deadline.
+    ///
+    /// Ops that one script can reach are decided together, and a veto there gives back the others' charges. Charges
+    /// made in other scripts are the caller's to undo. No op is applied twice.
+    pub async fn run(&self, ops: &[Op], slots: &mut [Slot], deadline: Deadline) {
+        match &self.redis {
+            Some(redis) => redis.run(ops, slots, deadline).await,
+            None => self.run_locally(ops, slots),
+        }
+    }
+
+    /// As [`Store::run`], for ops that no call is waiting on.
+    pub async fn run_all(&self, ops: &[Op]) -> Vec<Result<Outcome, Failure>> {
+        let mut slots = vec![Slot::Pending; ops.len()];
+        self.run(ops, &mut slots, Deadline::none()).await;
+        let results = slots.into_iter().map(|slot| match slot {
+            Slot::Done(outcome) => Ok(outcome),
+            Slot::Failed(failure) => Err(failure),
+            Slot::Pending => unreachable!("every slot is filled"),
+        });
+        results.collect()
+    }
+
+    /// As [`Store::run`], in the embedded store even if there is a Redis.
+    pub fn run_locally(&self, ops: &[Op], slots: &mut [Slot]) {
+        self.shared.embedded.run(ops, slots);
+    }
+
+    /// Looks at about `count` keys. Those that change meanwhile may be missed or listed twice.
+    pub async fn scan(&self, cursor: Cursor, count: usize) -> Result<Page, Failure> {
+        match &self.redis {
+            Some(redis) => redis.scan(cursor, count).await,
+            None => {
+                let (keys, next) = self.shared.embedded.scan(cursor.position, count);
+                Ok(Page { keys, next: next.map(|position| Cursor { node: 0, position }) })
+            }
+        }
+    }
+}

@@ -1,0 +1,21 @@
+-- The driver's host in the embedded store. Rust fills these tables, calls `decide` and reads them back.
+
+local driver = require("driver")
+
+local terms, steps, counters, out = {}, {}, {}, {}
+
+return {
+  steps = steps,
+  counters = counters,
+  out = out,
+  ---@param number integer
+  ---@param ... any
+  define = function(number, ...)
+    terms[number] = driver.term(...)
+  end,
+  ---@param now number
+  ---@param count integer
+  decide = function(now, count)
+    driver.decide(now, terms, steps, count, counters, out)
+  end,
+}

@@ -1,0 +1,32 @@
+-- So many in each window of the clock. The counter holds its window's end, which is also the receipt, and the use.
+
+---@type Step
+return function(term, now, cost, force, ends, used)
+  local finish = term.finish
+  if finish == 0 then
+    local period = term.period
+    finish = now - now % period + period
+  end
+  -- After the clock steps back, the counter's later window stays in force.
+  if term.plain then
+    ends = finish
+  elseif ends < finish then
+    ends, used = finish, 0
+  end
+
+  local left = term.rate - used
+  if cost < 0 then
+    if used == 0 or (term.receipt > 0 and term.receipt ~= ends) then
+      return true, left, ends - now, ends
+    end
+    used = math.max(used + cost, 0)
+    return true, term.rate - used, ends - now, ends, ends, ends, used, 0
+  end
+
+  local fits = cost <= left and left > 0
+  if cost == 0 or not (fits or force) then
+    return fits, left, ends - now, ends
+  end
+  used = used + cost
+  return fits, left, ends - now, ends, ends, ends, used < 2 ^ 53 and used or 2 ^ 53, 0
+end

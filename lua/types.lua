@@ -1,0 +1,45 @@
+---@meta
+-- Types for the checker. Nothing here runs.
+
+--- What is asked of a counter. Times are in microseconds, and every number is a whole one of at most 2^53.
+---@class Term
+---@field step Step The algorithm.
+---@field plain boolean The counter is a plain integer whose key names its window.
+---@field keep integer What becomes of the cost if the call is refused: 0 given back, 1 kept, 2 kept if it did not fit.
+---@field veto boolean If the cost does not fit, the call is refused.
+---@field last boolean The call ends with this step.
+---@field cost number 0 only looks. Below 0, it is given back.
+---@field receipt number Above 0: the cost is given back only as far as the charge with this receipt still weighs.
+---@field expires number Above 0: from this time on, the cost is void.
+---@field patience number The longest that the caller can wait for its turn.
+---@field rate number
+---@field period number
+---@field capacity number
+---@field start number With `finish` and `after`, the edges of this window and the next; 0 if multiples of the period.
+---@field finish number
+---@field after number
+
+--- An algorithm: a pure function of a term, the time, a cost, and a counter's three numbers, all 0 in a new counter.
+--- With `force`, it records a cost that does not fit. It returns:
+---   fits     whether the cost fits; a cost of 0 fits if 1 would
+---   left     what is left, not counting a cost that it charged; negative if overdrawn
+---   reset    the time until the cost would fit or, if it does, until the counter is whole
+---   receipt  what an undo of this charge must name
+--- and, only if the counter changed, the time when it will be whole, and its three numbers.
+---@alias Step fun(term: Term, now: number, cost: number, force: boolean, a: number, b: number, c: number, queue: Queue?):
+---| boolean, number, number, number, number?, number?, number?, number?
+
+--- What a leaky bucket adds to a token bucket.
+---@class Queue
+---@field too_early fun(term: Term, backlog: number): number
+---@field is_last fun(term: Term, at: number, backlog: number): boolean
+
+--- What Redis gives a script.
+---@type string[]
+KEYS = {}
+---@type string[]
+ARGV = {}
+---@type { call: fun(...): any }
+redis = nil
+---@type { pack: fun(format: string, ...): string; unpack: fun(format: string, bytes: string, at: integer?): ...any }
+struct = nil

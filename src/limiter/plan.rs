@@ -1,0 +1,227 @@
+//! From a call and the rules to the counters that it touches, and at what cost.
+
+use foldhash::HashSet;
+use smallvec::SmallVec;
+
+use super::{Error, MAX_DESCRIPTORS, Options, Status};
+use crate::{
+    call::{Call, Descriptor, Override},
+    limit::{Algorithm, Charge, FailurePolicy, Limit, Micros, Unit, Window},
+    rules::{Counted, Match, Rules},
+    store::{Action, Counter, Keep, KeySpace, Op, Part, Slot, Stem, Take},
+};
+
+/// A call on its way to an answer. `ops`, `slots` and `checks` run in parallel, in the order of the descriptors.
+#[derive(Default)]
+pub struct Plan {
+    pub statuses: SmallVec<[Status; 1]>,
+    pub ops: SmallVec<[Op; 1]>,
+    pub slots: SmallVec<[Slot; 1]>,
+    pub checks: SmallVec<[Check; 1]>,
+    /// How many descriptors must be over for the quota group to refuse, counting those that never can be.
+    pub quota_size: usize,
+    pub known_domain: bool,
+    pub may_queue: bool,
+    pub may_lease: bool,
+    /// `SHADOW_MODE` is on.
+    pub all_shadow: bool,
+    /// The store failed for some op.
+    pub degraded: bool,
+}
+
+/// What an op means for its call.
+#[derive(Clone, Copy, Debug)]
+pub struct Check {
+    pub descriptor: usize,
+    pub role: Role,
+    pub on_failure: FailurePolicy,
+    /// The cost is the descriptor's own, and counts even if the call is refused.
+    pub reports_usage: bool,
+    pub source: Source,
+}
+
+/// What follows when a descriptor is over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Ordinary,
+    /// The call is refused only if all such descriptors are over.
+    Quota,
+    Shadow,
+    /// It is never over.
+    Refund,
+}
+
+/// Who decided an op.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Store,
+    /// The embedded store, in Redis's place.
+    Local,
+    /// The leased block with this number.
+    Lease(u64),
+}
+
+impl Plan {
+    pub fn resolve(&mut self, call: &Call, rules: &Rules, options: &Options, keys: &KeySpace) -> Result<(), Error> {
+        match call.descriptors.len() {
+            _ if call.domain.is_empty() => return Err(Error::EmptyDomain),
+            0 => return Err(Error::NoDescriptors),
+            count if count > MAX_DESCRIPTORS => return Err(Error::TooManyDescriptors(count)),
+            count => self.statuses.resize_with(count, Status::default),
+        }
+        self.all_shadow = options.shadow_mode;
+        let Some(domain) = rules.domain(&call.domain) else { return Ok(()) };
+        self.known_domain = true;
+
+        let matches: SmallVec<[_; 4]> = call.descriptors.iter().map(|d| domain.find(&d.entries)).collect();
+        let exempt = matches.iter().flatten().any(|found| found.rule.exempt);
+        let in_force = call.descriptors.iter().zip(&matches).filter(|(descriptor, _)| descriptor.limit.is_none());
+        let replaced = in_force.filter_map(|(_, found)| found.as_ref()).flat_map(|found| &found.rule.replaces);
+        let replaced: Option<HashSet<_>> = replaced.clone().next().map(|_| replaced.collect());
+        let is_replaced = |limit: &Limit| replaced.as_ref().zip(limit.name.as_ref()).is_some_and(|(all, name)| all.contains(name));
+
+        let mut stem = Stem::default();
+        for (index, (descriptor, found)) in call.descriptors.iter().zip(&matches).enumerate() {
+            let found = found.as_ref();
+            let overriding = descriptor.limit.map(|limit| overriding_limit(limit, found));
+            let rule = found.map(|found| found.rule).filter(|_| overriding.is_none());
+            let limits = rule.map_or(overriding.as_slice(), |rule| &rule.limits);
+            let cost = descriptor.hits_addend.unwrap_or(call.hits_addend.max(1).into());
+
+            let status = &mut self.statuses[index];
+            status.rule = found.map(|found| found.rule.id);
+            status.overridden = overriding.is_some();
+            status.cost = if descriptor.refund { 0 } else { cost };
+            status.unlimited = rule.is_some_and(|rule| rule.unlimited || rule.exempt) || exempt && !limits.is_empty();
+            if status.unlimited {
+                continue;
+            }
+
+            let mut limits = limits.iter().enumerate().filter(|(_, limit)| !is_replaced(limit)).peekable();
+            let in_quota = options.quota_mode || (rule.is_some_and(|rule| rule.quota_mode) && limits.peek().is_some());
+            self.quota_size += usize::from(in_quota);
+            if limits.peek().is_none() {
+                continue;
+            }
+            let role = match () {
+                () if descriptor.refund => Role::Refund,
+                () if rule.is_some_and(|rule| rule.shadow_mode) => Role::Shadow,
+                () if in_quota => Role::Quota,
+                () => Role::Ordinary,
+            };
+
+            let identity = Identity { domain: &call.domain, descriptor, found };
+            identity.write(&mut stem);
+            for (position, limit) in limits {
+                // The reference has one limit for each rule, so its key can stand for the first one only.
+                let shared = options.share_reference_counters && position == 0 && identity.fits_reference(limit);
+                let key = if shared { identity.reference_key(keys) } else { keys.key(&stem, limit) };
+                let keep = keep(limit, descriptor, call, options);
+                let action = match role {
+                    Role::Refund => Action::Refund(cost),
+                    _ => Action::Take(Take { keep, veto: role == Role::Ordinary, ..Take::new(cost) }),
+                };
+                let on_failure = match role == Role::Shadow || options.shadow_mode {
+                    true => FailurePolicy::Allow,
+                    false => limit.on_store_failure.unwrap_or(options.store_failure),
+                };
+                let reports_usage = descriptor.hits_addend > Some(0) && keep != Keep::Never && !descriptor.refund;
+                self.may_queue |= limit.algorithm == Algorithm::LeakyBucket;
+                self.may_lease |= limit.lease;
+                self.ops.push(Op { counter: Counter { key, limit: limit.clone(), shared }, action });
+                self.slots.push(Slot::Pending);
+                self.checks.push(Check { descriptor: index, role, on_failure, reports_usage, source: Source::Store });
+            }
+        }
+
+        // A quota group of one refuses as an ordinary descriptor does, and so the script can decide it.
+        if self.quota_size == 1 {
+            for (op, check) in self.ops.iter_mut().zip(&self.checks) {
+                if let (Action::Take(take), Role::Quota) = (&mut op.action, check.role) {
+                    take.veto = true;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn set_patience(&mut self, patience: Micros) {
+        for op in self.ops.iter_mut().filter(|op| op.counter.limit.algorithm == Algorithm::LeakyBucket) {
+            if let Action::Take(take) = &mut op.action {
+                take.patience = patience;
+            }
+        }
+    }
+}
+
+fn overriding_limit(Override { rate, unit, multiplier }: Override, found: Option<&Match<'_>>) -> Limit {
+    let first = found.and_then(|found| found.rule.limits.first());
+    let zone = first.and_then(|first| first.window.zone().cloned());
+    Limit {
+        algorithm: first.map(|first| first.algorithm).unwrap_or_default(),
+        charge: first.and_then(|first| first.charge),
+        on_store_failure: first.and_then(|first| first.on_store_failure),
+        ..Limit::new(rate.into(), Window::new(unit, multiplier, zone))
+    }
+}
+
+/// Envoy reports usage, such as LLM tokens, after the response and in a call that looks like any other. Such costs
+/// must count even when they do not fit, which is why a stated cost is kept by default.
+fn keep(limit: &Limit, descriptor: &Descriptor, call: &Call, options: &Options) -> Keep {
+    let stop_when_over = options.stop_increment_when_over;
+    let always_by_default = descriptor.hits_addend.is_some()
+        || limit.algorithm == Algorithm::FixedWindow && (call.hits_addend > 1 || stop_when_over == Some(false));
+    match limit.charge {
+        Some(Charge::Always) => Keep::Always,
+        None if always_by_default && stop_when_over == Some(true) => Keep::IfOver,
+        None if always_by_default => Keep::Always,
+        Some(Charge::IfAllowed) | None => Keep::Never,
+    }
+}
+
+/// What a descriptor's counters are named after.
+struct Identity<'a> {
+    domain: &'a [u8],
+    descriptor: &'a Descriptor,
+    found: Option<&'a Match<'a>>,
+}
+
+impl Identity<'_> {
+    /// As in the reference, an override is counted for each value even where its rule shares a threshold.
+    fn counted(&self, entry: usize) -> Counted<'_> {
+        match self.found.map(|found| found.counted[entry]) {
+            Some(Counted::Pattern(_)) if self.descriptor.limit.is_some() => Counted::Value,
+            counted => counted.unwrap_or(Counted::Value),
+        }
+    }
+
+    fn write(&self, stem: &mut Stem) {
+        stem.restart(self.domain);
+        for (i, entry) in self.descriptor.entries.iter().enumerate() {
+            match self.counted(i) {
+                Counted::Value => stem.push(&entry.key, Part::Value(&entry.value)),
+                Counted::Pattern(pattern) => stem.push(&entry.key, Part::Group(pattern.as_bytes())),
+                Counted::Network(network) => stem.push(&entry.key, Part::Group(network.to_string().as_bytes())),
+            }
+        }
+        stem.finish();
+    }
+
+    /// Whether the reference can count this limit, and its window is long enough to be worth carrying over.
+    fn fits_reference(&self, limit: &Limit) -> bool {
+        let window = &limit.window;
+        limit.algorithm == Algorithm::FixedWindow
+            && window.unit() >= Unit::Day
+            && window.multiplier() == 1
+            && window.zone().is_none()
+            && !(0..self.descriptor.entries.len()).any(|i| matches!(self.counted(i), Counted::Network(_)))
+    }
+
+    fn reference_key(&self, keys: &KeySpace) -> bytes::Bytes {
+        let entries = self.descriptor.entries.iter().enumerate().map(|(i, entry)| match self.counted(i) {
+            Counted::Pattern(pattern) => [&entry.key[..], pattern.as_bytes()],
+            _ => [&entry.key[..], &entry.value[..]],
+        });
+        keys.shared_key(self.domain, entries)
+    }
+}

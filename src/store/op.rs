@@ -1,0 +1,138 @@
+//! What a store is asked, and what it answers.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::limit::{Limit, Micros};
+
+#[derive(Clone, Debug)]
+pub struct Counter {
+    /// For a shared counter, the key without its window's start.
+    pub key: Bytes,
+    pub limit: Limit,
+    /// It has the reference's key, integer value and window edges.
+    pub shared: bool,
+}
+
+impl Counter {
+    /// The key in use at some time.
+    pub fn key_at(&self, now: Micros) -> Bytes {
+        if !self.shared {
+            return self.key.clone();
+        }
+        let start = self.limit.window.regular_bounds(now).start / crate::limit::SECOND;
+        [&self.key[..], itoa::Buffer::new().format(start).as_bytes()].concat().into()
+    }
+
+    /// When what is charged at `now` stops counting in full.
+    pub fn window_end(&self, now: Micros) -> Micros {
+        let window = &self.limit.window;
+        match self.limit.algorithm.is_bucket() {
+            true => now + window.period(),
+            false if self.shared => window.regular_bounds(now).end,
+            false => window.bounds(now).end,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Op {
+    pub counter: Counter,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Take(Take),
+    Refund(u64),
+    /// Gives back a charge, or part of one, as far as it still weighs. Void in any other window.
+    Undo { cost: u64, receipt: Micros },
+}
+
+impl Action {
+    /// Reads a counter and changes nothing.
+    pub const LOOK: Self = Self::Take(Take::new(0));
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Take {
+    pub cost: u64,
+    pub keep: Keep,
+    /// If the cost does not fit, the call is refused.
+    pub veto: bool,
+    /// The longest that the caller can wait for a leaky bucket.
+    pub patience: Micros,
+    /// From this time on, the cost is void.
+    pub expires: Option<Micros>,
+}
+
+impl Take {
+    /// Charges the cost if it fits, with no effect on other counters.
+    pub const fn new(cost: u64) -> Self {
+        Self { cost, keep: Keep::Never, veto: false, patience: 0, expires: None }
+    }
+}
+
+/// Whether a cost stays charged when its call is refused. The scripts know the numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keep {
+    Never = 0,
+    Always = 1,
+    /// Only if this counter is itself over.
+    IfOver = 2,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Outcome {
+    pub fits: bool,
+    pub charged: bool,
+    /// What is left, not counting this charge. Negative if the counter is overdrawn.
+    pub left: i64,
+    /// The time until the cost would fit or, if it does, until the counter is whole.
+    pub reset: Micros,
+    /// What an undo must name: a window's end, or the call's turn in a bucket.
+    pub receipt: Micros,
+    /// The store's time.
+    pub now: Micros,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Failure {
+    pub cause: Arc<str>,
+    /// False if the store is known to be unchanged.
+    pub maybe_charged: bool,
+}
+
+impl Failure {
+    pub(super) fn unsent(cause: impl Into<Arc<str>>) -> Self {
+        Self { cause: cause.into(), maybe_charged: false }
+    }
+
+    pub(super) fn unknown(cause: impl Into<Arc<str>>) -> Self {
+        Self { cause: cause.into(), maybe_charged: true }
+    }
+}
+
+/// Where the result of an op goes.
+#[derive(Clone, Debug, Default)]
+pub enum Slot {
+    #[default]
+    Pending,
+    Done(Outcome),
+    Failed(Failure),
+}
+
+impl Slot {
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match self {
+            Self::Done(outcome) => Some(outcome),
+            _ => None,
+        }
+    }
+
+    pub fn is_pending(&self) -> bool {
+        matches!(self, Self::Pending)
+    }
+}

@@ -1,0 +1,202 @@
+//! One call's way through Redis: its ops are split by node and lane, queued, and sent again where Redis says so.
+
+use std::{
+    future::poll_fn,
+    hash::BuildHasher,
+    sync::Arc,
+    task::Poll,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use fred::types::Value;
+use futures_util::FutureExt;
+use smallvec::SmallVec;
+use tokio::{sync::oneshot, time};
+
+use super::{
+    Backend,
+    handshake::Reach,
+    node::{Link, Node},
+    queue::{Again, Lane, Request, Verdict},
+    rejection::Rejection,
+    router::Router,
+};
+use crate::{
+    limit::SECOND,
+    store::{
+        Cursor, Deadline, Failure, Op, Page, Slot,
+        batch::{MAX_STEPS, Step},
+        metrics::METRICS,
+    },
+};
+
+/// A move needs up to this many tries: as a batch, singly, and at the new node. More means that nodes disagree.
+const PROMPT_TRIES: u32 = 4;
+/// Then tries are this far apart, until the deadline.
+const RETRY_PAUSE: Duration = Duration::from_millis(1);
+
+pub struct Client {
+    /// The one Redis, then perhaps the one for limits per second.
+    routers: Vec<Arc<Router>>,
+    hasher: foldhash::fast::RandomState,
+}
+
+/// The positions of some of a call's ops.
+type Indexes = SmallVec<[u32; 4]>;
+
+/// A request that has no verdict yet.
+struct Ticket {
+    indexes: Indexes,
+    tries: u32,
+    verdict: oneshot::Receiver<Verdict>,
+}
+
+/// One call's progress.
+struct Run<'a> {
+    client: &'a Client,
+    ops: &'a [Op],
+    slots: &'a mut [Slot],
+    deadline: Deadline,
+    tickets: SmallVec<[Ticket; 1]>,
+}
+
+impl Client {
+    pub fn start(backends: &[Arc<Backend>]) -> Self {
+        Self { routers: backends.iter().map(Router::start).collect(), hasher: Default::default() }
+    }
+
+    pub async fn settled(&self) {
+        for router in &self.routers {
+            router.settled().await;
+        }
+    }
+
+    pub async fn run(&self, ops: &[Op], slots: &mut [Slot], deadline: Deadline) {
+        let mut run = Run { client: self, ops, slots, deadline, tickets: SmallVec::new() };
+        let pending: Indexes = (0..ops.len() as u32).filter(|&i| run.slots[i as usize].is_pending()).collect();
+        run.send(&pending, &Again::default(), 1);
+        while let Some((Ticket { indexes, tries, .. }, verdict)) = poll_fn(|context| run.poll(context)).await {
+            match verdict {
+                Verdict::Decided(outcomes) => {
+                    indexes.iter().zip(outcomes).for_each(|(&i, outcome)| run.slots[i as usize] = Slot::Done(outcome));
+                }
+                Verdict::Failed(failure) => {
+                    indexes.iter().for_each(|&i| run.slots[i as usize] = Slot::Failed(failure.clone()));
+                }
+                Verdict::Again(again) => {
+                    if tries > PROMPT_TRIES && deadline.at.is_none_or(|at| time::Instant::now() < at) {
+                        Box::pin(time::sleep(RETRY_PAUSE)).await;
+                    }
+                    run.send(&indexes, &again, tries + 1);
+                }
+            }
+        }
+    }
+
+    fn router(&self, op: &Op) -> &Router {
+        match &self.routers[..] {
+            [_, per_second] if op.counter.limit.window.period() == SECOND => per_second,
+            routers => &routers[0],
+        }
+    }
+
+    fn route(&self, router: &Router, key: &[u8], again: &Again) -> Result<(Arc<Node>, Lane), Failure> {
+        if let Some(failure) = router.backend.monitor.misconfiguration() {
+            return Err(failure);
+        }
+        let slot = router.slot(key);
+        let node = match &again.ask {
+            Some(address) => router.asked(address),
+            None => router.owner(slot)?,
+        };
+        // Hashes have their top bit set, which keeps them apart from slots.
+        let hash = |bytes: &[u8]| self.hasher.hash_one(bytes) | 1 << 63;
+        let keys = match if again.singly { Reach::OneKey } else { node.reach() } {
+            Reach::AllKeys => 0,
+            Reach::OneSlot => slot.into(),
+            Reach::OneTag => hash(hash_tag(key)),
+            Reach::OneKey => hash(key),
+        };
+        Ok((node, Lane { keys, asking: again.ask.is_some() }))
+    }
+
+    /// Goes through the primaries one after another with SCAN.
+    pub async fn scan(&self, cursor: Cursor, count: usize) -> Result<Page, Failure> {
+        let mut nodes = Vec::new();
+        for router in &self.routers {
+            router.owner(0)?;
+            nodes.extend(router.primaries());
+        }
+        let Some(node) = nodes.get(cursor.node) else { return Ok(Page { keys: Vec::new(), next: None }) };
+        let connection = match node.link.borrow().clone() {
+            Link::Up(connection) => connection,
+            Link::Down(failure) => return Err(failure),
+            Link::Dialling => return Err(Failure::unsent(format!("Redis at {} is not connected yet", node.address))),
+        };
+
+        let backend = &self.routers[0].backend;
+        let literal = backend.keys.prefix().chars().flat_map(|c| "*?[]\\".contains(c).then_some('\\').into_iter().chain([c]));
+        let pattern: String = literal.chain(['*']).collect();
+        let arguments = [cursor.position.to_string(), "MATCH".into(), pattern, "COUNT".into(), count.to_string()];
+        let reply = connection.command("SCAN", arguments.into_iter().map(Value::from).collect());
+        let reply = time::timeout(backend.config.timeout, reply).await;
+        let reply = reply.map_err(|_| Failure::unsent("Redis did not answer in time"))?;
+        let (position, keys): (u64, Vec<Bytes>) = (reply.map_err(Rejection::into_failure)?.convert())
+            .map_err(|error| Failure::unsent(format!("the reply to SCAN is malformed: {error}")))?;
+        let next = match position {
+            0 => (cursor.node + 1 < nodes.len()).then_some(Cursor { node: cursor.node + 1, position }),
+            _ => Some(Cursor { position, ..cursor }),
+        };
+        Ok(Page { keys, next })
+    }
+}
+
+impl Run<'_> {
+    fn send(&mut self, indexes: &[u32], again: &Again, tries: u32) {
+        let mut parts: SmallVec<[(Arc<Node>, Request); 1]> = SmallVec::new();
+        let first_ticket = self.tickets.len();
+        for &i in indexes {
+            let op = &self.ops[i as usize];
+            let router = self.client.router(op);
+            let step = Step::new(op, || again.now.unwrap_or_else(|| router.backend.now()));
+            let (node, lane) = match self.client.route(router, &step.key, again) {
+                Ok(route) => route,
+                Err(failure) => {
+                    METRICS.unavailable.inc();
+                    self.slots[i as usize] = Slot::Failed(failure);
+                    continue;
+                }
+            };
+            let latest = parts.iter().rposition(|(known, part)| part.lane == lane && Arc::ptr_eq(known, &node));
+            let part = latest.filter(|&part| parts[part].1.steps.len() < MAX_STEPS).unwrap_or_else(|| {
+                let timeout = self.deadline.began + router.backend.config.timeout;
+                let deadline = self.deadline.at.map_or(timeout, |at| at.min(timeout));
+                let (reply, verdict) = oneshot::channel();
+                parts.push((node, Request { steps: SmallVec::new(), lane, deadline, reply }));
+                self.tickets.push(Ticket { indexes: Indexes::new(), tries, verdict });
+                parts.len() - 1
+            });
+            parts[part].1.steps.push(step);
+            self.tickets[first_ticket + part].indexes.push(i);
+        }
+        parts.into_iter().for_each(|(node, request)| node.queue.submit(request));
+    }
+
+    /// The next verdict, or `None` when all have come.
+    fn poll(&mut self, context: &mut std::task::Context<'_>) -> Poll<Option<(Ticket, Verdict)>> {
+        for i in 0..self.tickets.len() {
+            if let Poll::Ready(verdict) = self.tickets[i].verdict.poll_unpin(context) {
+                let verdict = verdict.unwrap_or_else(|_| Verdict::Failed(Failure::unknown("the store has stopped")));
+                return Poll::Ready(Some((self.tickets.remove(i), verdict)));
+            }
+        }
+        if self.tickets.is_empty() { Poll::Ready(None) } else { Poll::Pending }
+    }
+}
+
+/// What Cluster and proxies hash: the text in a key's first braces, else the whole key.
+fn hash_tag(key: &[u8]) -> &[u8] {
+    let after_brace = memchr::memchr(b'{', key).map(|brace| &key[brace + 1..]);
+    after_brace.and_then(|rest| Some(&rest[..memchr::memchr(b'}', rest)?])).filter(|tag| !tag.is_empty()).unwrap_or(key)
+}

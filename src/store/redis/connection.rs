@@ -1,0 +1,195 @@
+//! One fred connection to one node. It never reconnects and never repeats a command.
+
+use std::{net::IpAddr, sync::LazyLock, time::Duration};
+
+use bytes::Bytes;
+use fred::{
+    error::{Error, ErrorKind},
+    prelude::{Builder, ClientLike},
+    socket2::TcpKeepalive,
+    types::{
+        ClusterHash, CustomCommand, Resp3Frame, Value,
+        config::{Config as FredConfig, Server, ServerConfig, TlsConnector},
+    },
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    Address, Config, Login, Password, Topology,
+    rejection::{Rejection, describe},
+};
+use crate::store::{Failure, script};
+
+/// Long enough for TLS and AUTH with another continent, short enough to try again soon.
+pub const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Script {
+    source: &'static str,
+    sha1: String,
+}
+
+impl Script {
+    fn new(source: &'static str) -> Self {
+        Self { source, sha1: sha1_smol::Sha1::from(source).hexdigest() }
+    }
+}
+
+pub static DECIDE: LazyLock<Script> = LazyLock::new(|| Script::new(script::REDIS));
+pub static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(script::CLAIM));
+
+pub struct Connection {
+    pub address: Address,
+    client: fred::clients::Client,
+    closed: CancellationToken,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Connection {
+    /// Resolves the name and reads the password and certificates anew.
+    pub async fn dial(config: &Config, address: &Address, login: &Login, database: u8) -> Result<Self, Failure> {
+        let attempts = async {
+            let mut settings = FredConfig {
+                username: login.username.clone(),
+                password: read_password(login).await?,
+                database: (database != 0).then_some(database),
+                ..FredConfig::default()
+            };
+            if let Some(tls) = &config.tls {
+                let tls = (tls.config)().map_err(|error| Failure::unsent(format!("{error:#}")))?;
+                settings.tls = Some(TlsConnector::from(tls).into());
+            }
+            let mut names = tls_names(config, address).into_iter();
+            let mut result = Self::open(address, names.next(), settings.clone()).await;
+            while result.as_ref().is_err_and(|failure| failure.cause.contains("not valid for name"))
+                && let Some(name) = names.next()
+            {
+                result = Self::open(address, Some(name), settings.clone()).await;
+            }
+            result
+        };
+        let silence = || Err(Failure::unsent(format!("no answer within {DIAL_TIMEOUT:?} of connecting")));
+        tokio::time::timeout(DIAL_TIMEOUT, attempts).await.unwrap_or_else(|_| silence())
+    }
+
+    async fn open(address: &Address, tls_name: Option<String>, mut settings: FredConfig) -> Result<Self, Failure> {
+        settings.server = match address {
+            Address::Tcp { host, port } => {
+                ServerConfig::Centralized { server: Server::new_with_tls(host, *port, tls_name) }
+            }
+            Address::Unix(path) => ServerConfig::Unix { path: path.clone() },
+        };
+        let unsent = |error: Error| Failure::unsent(describe(error.details()));
+        let client = Builder::from_config(settings)
+            .with_connection_config(|connection| {
+                connection.max_command_attempts = 1;
+                connection.tcp.nodelay = Some(true);
+                connection.tcp.keepalive = Some(TcpKeepalive::new().with_time(Duration::from_secs(30)));
+            })
+            .build()
+            .map_err(unsent)?;
+
+        // fred's task ends with its socket, and is aborted when this connection, or the attempt at it, is dropped.
+        let mut task = AbortOnDropHandle::new(client.connect());
+        tokio::select! {
+            biased;
+            connected = client.wait_for_connect() => connected.map_err(unsent)?,
+            _ = &mut task => return Err(Failure::unsent("the connection was closed")),
+        }
+        let closed = CancellationToken::new();
+        let on_end = closed.clone().drop_guard();
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
+            let _on_end = on_end;
+            let _ = task.await;
+        }));
+        Ok(Self { address: address.clone(), client, closed, _task: task })
+    }
+
+    pub async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.is_cancelled()
+    }
+
+    async fn send(&self, name: &'static str, arguments: Vec<Value>) -> Result<Resp3Frame, Rejection> {
+        if self.is_closed() {
+            return Err(Rejection::Failed(Failure::unsent("the connection was closed")));
+        }
+        match self.client.custom_raw(CustomCommand::new_static(name, ClusterHash::Random, false), arguments).await {
+            Ok(Resp3Frame::SimpleError { data, .. }) => Err(Rejection::read(&data, &self.address)),
+            Ok(frame) => Ok(frame),
+            Err(error) => {
+                self.closed.cancel();
+                Err(Rejection::Failed(Failure::unknown(match error.kind() {
+                    ErrorKind::Canceled | ErrorKind::IO => "the connection was closed".into(),
+                    _ => describe(error.details()),
+                })))
+            }
+        }
+    }
+
+    pub async fn command(&self, name: &'static str, arguments: Vec<Value>) -> Result<Value, Rejection> {
+        let frame = self.send(name, arguments).await?;
+        frame.try_into().map_err(|error: Error| Rejection::Failed(Failure::unknown(describe(error.details()))))
+    }
+
+    /// Runs a script that returns a string. If Redis does not have it, EVAL loads it, so `SCRIPT` is never needed.
+    pub async fn eval<'a>(
+        &self,
+        script: &'static Script,
+        keys: impl ExactSizeIterator<Item = &'a Bytes> + Clone,
+        arguments: &[Bytes],
+        asking: bool,
+    ) -> Result<Bytes, Rejection> {
+        let attempt = async |name, script: &'static str| {
+            let mut all = Vec::with_capacity(2 + keys.len() + arguments.len());
+            all.extend([Value::from_static(script.as_bytes()), Value::Integer(keys.len() as i64)]);
+            all.extend(keys.clone().map(|key| Value::Bytes(key.clone())));
+            all.extend(arguments.iter().map(|argument| Value::Bytes(argument.clone())));
+            if asking {
+                // Both are queued in one poll, so nothing comes between them.
+                Box::pin(futures_util::future::join(self.send("ASKING", Vec::new()), self.send(name, all))).await.1
+            } else {
+                self.send(name, all).await
+            }
+        };
+        let reply = match attempt("EVALSHA", &script.sha1).await {
+            Err(Rejection::NoScript) => Box::pin(attempt("EVAL", script.source)).await,
+            reply => reply,
+        };
+        match reply? {
+            Resp3Frame::BlobString { data, .. } => Ok(data),
+            _ => Err(Rejection::Failed(Failure::unknown("the script's reply is not a string"))),
+        }
+    }
+}
+
+async fn read_password(login: &Login) -> Result<Option<String>, Failure> {
+    match &login.password {
+        None => Ok(None),
+        Some(Password::Text(password)) => Ok(Some(password.clone())),
+        Some(Password::File(path)) => match tokio::fs::read_to_string(path).await {
+            Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())),
+            Err(error) => Err(Failure::unsent(format!("cannot read the password file {}: {error}", path.display()))),
+        },
+    }
+}
+
+/// The names that a node's certificate may have, in the order to try them.
+fn tls_names(config: &Config, address: &Address) -> Vec<String> {
+    let (Some(tls), Address::Tcp { host, .. }) = (&config.tls, address) else { return Vec::new() };
+    if let Some(name) = &tls.server_name {
+        return vec![name.clone()];
+    }
+    let is_ip = |host: &str| host.parse::<IpAddr>().is_ok();
+    let announcers = match &config.topology {
+        Topology::Sentinel { sentinels: seeds, .. } | Topology::Cluster(seeds) if is_ip(host) => &seeds[..],
+        _ => &[],
+    };
+    let announcers = announcers.iter().filter_map(|seed| match seed {
+        Address::Tcp { host, .. } if !is_ip(host) => Some(host),
+        _ => None,
+    });
+    [host].into_iter().chain(announcers).cloned().collect()
+}

@@ -1,0 +1,136 @@
+//! What is checked on a new connection before calls go to it.
+
+use bytes::Bytes;
+use fred::types::Value;
+
+use super::{
+    Backend, ClockSource,
+    connection::{CLAIM, Connection, DECIDE},
+    rejection::Rejection,
+};
+use crate::{
+    limit::{Limit, MAX_LIMIT, Unit},
+    store::{
+        Action, Counter, Failure, Op, Reply, Take,
+        batch::{Batch, Step},
+    },
+};
+
+/// 250 years in milliseconds, which is longer than any counter lives.
+const TAG_RECORD_LIFE: &[u8] = b"7884000000000";
+const PROBE_LIFE: &[u8] = b"5000";
+/// With two shards, all of these land on the same one once in two thousand million times.
+const PROBE_KEYS: usize = 32;
+
+/// Which keys one script can reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    AllKeys,
+    OneSlot,
+    OneTag,
+    OneKey,
+}
+
+/// What a node turned out to allow.
+#[derive(Clone, Copy, Debug)]
+pub struct Abilities {
+    pub reach: Reach,
+    /// Scripts are told the time.
+    pub client_clock: bool,
+}
+
+/// `head` starts a key that this node owns, if it owns any.
+pub async fn shake(backend: &Backend, connection: &Connection, head: Option<&str>) -> Result<Abilities, Failure> {
+    let head = head.unwrap_or(&backend.keys.heads()[0]);
+    let client_clock = match backend.config.clock {
+        ClockSource::Client => prove(backend, connection, head, true).await.map(|()| true)?,
+        ClockSource::Server => prove(backend, connection, head, false).await.map(|()| false)?,
+        // Stores word a refusal of TIME in many ways, so the test is whether leaving it out helps.
+        ClockSource::Auto => match prove(backend, connection, head, false).await {
+            Ok(()) => false,
+            Err(failure) if !failure.maybe_charged && !failure.cause.contains("NOPERM") => return Err(failure),
+            Err(_) => prove(backend, connection, head, true).await.map(|()| true)?,
+        },
+    };
+    check_tags(backend, connection).await?;
+    let reach = if backend.is_cluster() { Reach::OneSlot } else { find_reach(backend, connection).await? };
+    Ok(Abilities { reach, client_clock })
+}
+
+/// Charges a counter of our own, which fails wherever a call would: on a replica, at `maxmemory`, under a bad ACL.
+async fn prove(backend: &Backend, connection: &Connection, head: &str, client_clock: bool) -> Result<(), Failure> {
+    let counter = Counter {
+        key: format!("{head}sluicegate-probe").into(),
+        limit: Limit::new(MAX_LIMIT, Unit::Second.into()),
+        shared: false,
+    };
+    let mut batch = Batch::default();
+    batch.push([Step::new(&Op { counter, action: Action::Take(Take::new(1)) }, || backend.now())].into_iter());
+    let arguments = batch.arguments(client_clock.then(|| backend.clock.now()));
+    let Some(reply) = unless_elsewhere(backend, connection.eval(&DECIDE, batch.keys.iter(), &arguments, false).await)?
+    else {
+        return Ok(());
+    };
+    let Some(Reply::Decided(outcomes)) = Reply::decode(&reply, 1) else {
+        return Err(Failure::unsent("the script's reply is malformed"));
+    };
+    backend.saw_time(outcomes[0].now);
+    backend.monitor.prove();
+    Ok(())
+}
+
+/// Replicas that disagree on the number of tags would count in different keys, and each admit the whole limit.
+async fn check_tags(backend: &Backend, connection: &Connection) -> Result<(), Failure> {
+    let key = format!("{}sluicegate-hash-tags", backend.keys.prefix());
+    let ours = backend.keys.heads().len().to_string();
+    let arguments = [ours.clone().into(), Bytes::from_static(TAG_RECORD_LIFE)];
+    let reply = connection.eval(&CLAIM, [key.clone().into()].iter(), &arguments, false).await;
+    let Some(recorded) = unless_elsewhere(backend, reply)? else { return Ok(()) };
+    let mismatch = (recorded != ours).then(|| {
+        Failure::unsent(format!(
+            "its counters are spread over {} hash tags, but REDIS_HASH_TAGS is {ours}. Use the same number, or stop \
+             every replica and delete the key {key:?} to start all counts afresh",
+            recorded.escape_ascii()
+        ))
+    });
+    backend.monitor.set_misconfiguration(mismatch.clone());
+    mismatch.map_or(Ok(()), Err)
+}
+
+fn unless_elsewhere(backend: &Backend, reply: Result<Bytes, Rejection>) -> Result<Option<Bytes>, Failure> {
+    match reply {
+        Ok(reply) => Ok(Some(reply)),
+        Err(Rejection::Moved { .. } | Rejection::Ask(_) | Rejection::TryAgain) if backend.is_cluster() => Ok(None),
+        Err(rejection) => Err(rejection.into_failure()),
+    }
+}
+
+/// A sharding proxy sends a script to its first key's shard without complaint, where the other keys would count a
+/// second time. So write keys in one script, and see whether each can be read by itself.
+async fn find_reach(backend: &Backend, connection: &Connection) -> Result<Reach, Failure> {
+    let (prefix, nonce) = (backend.keys.prefix(), rand::random::<u64>());
+    let apart = |i| format!("{prefix}{{probe{i}}}sluicegate-probe-{nonce:x}");
+    let together = |i| format!("{prefix}{{probe}}sluicegate-probe-{nonce:x}-{i}");
+    Ok(if reaches(connection, apart).await? {
+        Reach::AllKeys
+    } else if reaches(connection, together).await? {
+        Reach::OneTag
+    } else {
+        Reach::OneKey
+    })
+}
+
+async fn reaches(connection: &Connection, key: impl Fn(usize) -> String) -> Result<bool, Failure> {
+    let keys: Vec<Bytes> = (0..PROBE_KEYS).map(|i| key(i).into()).collect();
+    match connection.eval(&CLAIM, keys.iter(), &[b"1", PROBE_LIFE].map(Bytes::from_static), false).await {
+        Ok(_) => {}
+        // Proxies word this refusal in many ways, and a script with fewer keys is never wrong.
+        Err(Rejection::Failed(failure)) if failure.maybe_charged || failure.cause.contains("CROSSSLOT") => {
+            return Ok(false);
+        }
+        Err(rejection) => return Err(rejection.into_failure()),
+    }
+    let reads = keys.into_iter().map(|key| connection.command("GET", vec![Value::Bytes(key)]));
+    let values = futures_util::future::try_join_all(reads).await.map_err(Rejection::into_failure)?;
+    Ok(!values.iter().any(Value::is_null))
+}

@@ -1,0 +1,56 @@
+//! The Redis store. Each thread has one connection to each primary, and sends it batches of calls as scripts.
+//!
+//! fred provides the connections, but routing is ours: its cluster router can repeat a script or hand a reply to
+//! the wrong caller, and stalls every shard when one is down. Here a script is sent again only after a reply which
+//! shows that it changed nothing.
+
+mod client;
+mod config;
+mod connection;
+mod discovery;
+mod handshake;
+mod monitor;
+mod node;
+mod queue;
+mod rejection;
+mod router;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicI64, Ordering},
+};
+
+pub(super) use self::client::Client;
+pub use self::config::{Address, ClockSource, Config, Login, Password, Tls, Topology};
+use self::monitor::Monitor;
+use super::{Clock, KeySpace};
+use crate::limit::Micros;
+
+/// What all threads know of one Redis, Sentinel group or Cluster.
+pub(super) struct Backend {
+    config: Config,
+    keys: Arc<KeySpace>,
+    clock: Clock,
+    /// How far Redis's clock was ahead of ours when it last mattered.
+    skew: AtomicI64,
+    pub monitor: Monitor,
+}
+
+impl Backend {
+    pub fn new(config: Config, keys: Arc<KeySpace>, clock: Clock) -> Self {
+        Self { config, keys, clock, skew: AtomicI64::new(0), monitor: Monitor::default() }
+    }
+
+    /// An estimate of Redis's time.
+    pub fn now(&self) -> Micros {
+        self.clock.now().saturating_add_signed(self.skew.load(Ordering::Relaxed))
+    }
+
+    fn saw_time(&self, now: Micros) {
+        self.skew.store(now as i64 - self.clock.now() as i64, Ordering::Relaxed);
+    }
+
+    fn is_cluster(&self) -> bool {
+        matches!(self.config.topology, Topology::Cluster(_))
+    }
+}

@@ -1,0 +1,160 @@
+//! The state of one Redis as all threads together see it, so that each fault is logged once.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
+
+use super::{Address, Backend};
+use crate::store::{Failure, metrics::METRICS};
+
+/// Evictions have stopped when there were none for this long.
+const EVICTIONS_QUIET: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Monitor {
+    proven: AtomicBool,
+    connections: AtomicUsize,
+    misconfiguration: ArcSwapOption<Failure>,
+    faults: Mutex<BTreeMap<String, Ongoing>>,
+    evictions: Mutex<HashMap<Address, Evictions>>,
+}
+
+struct Ongoing {
+    /// Each different cause so far, the latest last.
+    causes: Vec<Arc<str>>,
+    since: Instant,
+    witnesses: usize,
+}
+
+struct Evictions {
+    total: u64,
+    latest: Option<Instant>,
+}
+
+impl Monitor {
+    pub fn is_proven(&self) -> bool {
+        self.proven.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn prove(&self) {
+        self.proven.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.connections.load(Ordering::Relaxed) > 0
+    }
+
+    pub fn misconfiguration(&self) -> Option<Failure> {
+        self.misconfiguration.load().as_deref().cloned()
+    }
+
+    pub(super) fn set_misconfiguration(&self, failure: Option<Failure>) {
+        self.misconfiguration.store(failure.map(Arc::new));
+    }
+
+    pub fn faults(&self) -> Vec<String> {
+        let faults = self.faults.lock();
+        faults.iter().filter_map(|(subject, fault)| Some(format!("{subject}: {}", fault.causes.last()?))).collect()
+    }
+
+    /// Takes a node's `evicted_keys`. What it evicted before we first looked is not counted.
+    pub(super) fn saw_evictions(&self, node: &Address, total: u64) {
+        let mut all = self.evictions.lock();
+        let seen = all.entry(node.clone()).or_insert(Evictions { total, latest: None });
+        if total > seen.total {
+            METRICS.redis_evictions.inc_by(total - seen.total);
+            if seen.latest.replace(Instant::now()).is_none() {
+                tracing::warn!(
+                    "Redis at {node} is evicting keys, which resets their limits; give it more memory or set \
+                     maxmemory-policy to noeviction"
+                );
+            }
+        } else if seen.latest.take_if(|latest| latest.elapsed() > EVICTIONS_QUIET).is_some() {
+            tracing::warn!("Redis at {node} has stopped evicting keys");
+        }
+        seen.total = total;
+    }
+}
+
+/// Counts as a working connection while it lives.
+pub struct Connected<'a>(&'a Monitor);
+
+impl<'a> Connected<'a> {
+    pub fn new(monitor: &'a Monitor) -> Self {
+        monitor.connections.fetch_add(1, Ordering::Relaxed);
+        Self(monitor)
+    }
+}
+
+impl Drop for Connected<'_> {
+    fn drop(&mut self) {
+        self.0.connections.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// One thread's view of whether something is failing. The first witness logs the cause, and the last one the end.
+pub struct Witness {
+    backend: Arc<Backend>,
+    subject: String,
+    failing: bool,
+}
+
+impl Witness {
+    /// Bounds the lines for a fault whose wording keeps changing.
+    const MAX_CAUSES: usize = 4;
+
+    pub fn new(backend: &Arc<Backend>, subject: String) -> Self {
+        Self { backend: backend.clone(), subject, failing: false }
+    }
+
+    pub fn failed(&mut self, cause: &Arc<str>) {
+        let mut faults = self.backend.monitor.faults.lock();
+        let fault = faults.entry(self.subject.clone()).or_insert_with(|| {
+            METRICS.faults.inc();
+            Ongoing { causes: Vec::new(), since: Instant::now(), witnesses: 0 }
+        });
+        fault.witnesses += usize::from(!std::mem::replace(&mut self.failing, true));
+        // Redis words one error differently for each script and line, so its first words tell causes apart.
+        let gist = |cause: &str| cause.split(' ').take(3).collect::<String>();
+        if fault.causes.len() < Self::MAX_CAUSES && fault.causes.iter().all(|known| gist(known) != gist(cause)) {
+            fault.causes.push(cause.clone());
+            tracing::warn!("{} is failing: {cause}", self.subject);
+        }
+    }
+
+    /// `ending` says how the fault ended, such as "has recovered".
+    pub fn ended(&mut self, ending: &str) {
+        if let Some(lasted) = self.withdraw() {
+            tracing::warn!("{} {ending} after {lasted:.1?}", self.subject);
+        }
+    }
+
+    /// How long the fault lasted, if this was its last witness.
+    fn withdraw(&mut self) -> Option<Duration> {
+        if !std::mem::take(&mut self.failing) {
+            return None;
+        }
+        let mut faults = self.backend.monitor.faults.lock();
+        let fault = faults.get_mut(&self.subject)?;
+        fault.witnesses -= 1;
+        if fault.witnesses > 0 {
+            return None;
+        }
+        METRICS.faults.dec();
+        faults.remove(&self.subject).map(|fault| fault.since.elapsed())
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        self.withdraw();
+    }
+}

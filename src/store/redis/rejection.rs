@@ -1,0 +1,125 @@
+//! What Redis's error replies mean for the script that got one.
+
+use super::Address;
+use crate::store::Failure;
+
+/// Errors that Redis or a proxy gives before anything is written. After any other, nobody knows.
+const BEFORE_ANY_WRITE: [&str; 12] = [
+    "OOM ",
+    "READONLY ",
+    "LOADING ",
+    "MASTERDOWN ",
+    "CLUSTERDOWN ",
+    "NOREPLICAS ",
+    "MISCONF ",
+    "BUSY ",
+    "NOAUTH ",
+    "NOPERM ",
+    "CROSSSLOT ",
+    "no upstream host",
+];
+
+#[derive(Debug)]
+pub enum Rejection {
+    NoScript,
+    Moved { slot: u16, to: Address },
+    Ask(Address),
+    /// The script's slot is on the move, and its keys are not all in one place.
+    TryAgain,
+    Failed(Failure),
+}
+
+impl Rejection {
+    pub fn read(reply: &str, from: &Address) -> Self {
+        let mut words = reply.split(' ');
+        let code = words.next().unwrap_or_default();
+        let mut redirection = || {
+            let slot = words.next()?.parse().ok().filter(|slot| *slot < 16_384)?;
+            let (host, port) = words.next()?.rsplit_once(':')?;
+            Some((slot, from.announcing(host, port.parse().ok()?)))
+        };
+        match code {
+            "NOSCRIPT" => Self::NoScript,
+            "TRYAGAIN" => Self::TryAgain,
+            "MOVED" if let Some((slot, to)) = redirection() => Self::Moved { slot, to },
+            "ASK" if let Some((_, to)) = redirection() => Self::Ask(to),
+            // A key of a moving slot expired between Redis's check of the script and the script's read.
+            _ if reply.contains("attempted to access a non local key") => Self::TryAgain,
+            _ => Self::Failed(Failure {
+                cause: describe(reply).into(),
+                maybe_charged: !BEFORE_ANY_WRITE.iter().any(|code| reply.contains(code)),
+            }),
+        }
+    }
+
+    /// For when there is nowhere else to go.
+    pub fn into_failure(self) -> Failure {
+        match self {
+            Self::Failed(failure) => failure,
+            Self::NoScript => Failure::unsent("the script is not loaded"),
+            Self::Moved { .. } | Self::Ask(_) | Self::TryAgain => {
+                Failure::unsent("it redirects to another node, as Cluster does; is REDIS_TYPE=cluster missing?")
+            }
+        }
+    }
+}
+
+/// An error's text without the arguments that Redis echoes, which may be a password, and with a likely cause.
+pub fn describe(error: &str) -> String {
+    let error = error.split(", with args beginning").next().unwrap_or(error);
+    let hints = [
+        ("WRONGPASS", "check the user and password"),
+        ("NOAUTH", "set REDIS_AUTH or REDIS_AUTH_FILE"),
+        ("OOM ", "Redis is at maxmemory"),
+        ("READONLY", "this node is a replica"),
+        ("NOPERM", "the ACL lacks a command or key pattern"),
+        ("can't run this command", "the ACL lacks a command"),
+    ];
+    match hints.iter().find(|(code, _)| error.contains(code)) {
+        Some((_, hint)) => format!("{error} ({hint})"),
+        None => error.to_owned(),
+    }
+}
+
+impl Address {
+    /// The address of a node that this one names. An empty host means this one's own.
+    pub(super) fn announcing(&self, host: &str, port: u16) -> Self {
+        let host = match self {
+            Self::Tcp { host: own, .. } if host.is_empty() => own,
+            _ => host.trim_matches(['[', ']']),
+        };
+        Self::Tcp { host: host.to_owned(), port }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(reply: &str) -> Rejection {
+        Rejection::read(reply, &Address::Tcp { host: "seed".into(), port: 1 })
+    }
+
+    #[test]
+    fn redirections_name_any_kind_of_host() {
+        for (target, address) in [("10.0.0.1:7", "10.0.0.1:7"), ("::1:7", "[::1]:7"), (":7", "seed:7")] {
+            let Rejection::Moved { slot: 12, to } = read(&format!("MOVED 12 {target}")) else { panic!("{target}") };
+            assert_eq!(to.to_string(), address);
+        }
+        assert!(matches!(read("MOVED 16384 a:1"), Rejection::Failed(_)));
+    }
+
+    #[test]
+    fn only_known_errors_show_that_nothing_was_charged() {
+        let maybe_charged = |reply| read(reply).into_failure().maybe_charged;
+        assert!(!maybe_charged("OOM command not allowed when used memory > 'maxmemory'."));
+        assert!(!maybe_charged("ERR Error running script (call to f_1): @user_script:9: -READONLY You can't write"));
+        assert!(maybe_charged("upstream failure"));
+    }
+
+    #[test]
+    fn echoed_arguments_are_cut() {
+        let reply = "ERR unknown command 'AUTH', with args beginning with: 'secret'";
+        assert_eq!(describe(reply), "ERR unknown command 'AUTH'");
+    }
+}
