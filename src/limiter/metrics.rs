@@ -46,7 +46,10 @@ impl Metrics {
             usage_expired: dropped.with_label_values(&["expired"]),
             usage_overflow: dropped.with_label_values(&["overflow"]),
             usage_uncertain: dropped.with_label_values(&["uncertain"]),
-            policies: FailurePolicy::WORDS.iter().map(|(word, it)| (*it, policies.with_label_values(&[word]))).collect(),
+            policies: FailurePolicy::WORDS
+                .iter()
+                .map(|(word, it)| (*it, policies.with_label_values(&[word])))
+                .collect(),
         })
     }
 

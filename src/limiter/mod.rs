@@ -219,7 +219,10 @@ impl Inner {
     fn local_share(&self, counter: &Counter) -> Counter {
         let share = |amount: u64| amount.div_ceil(self.shared.options.expected_replicas);
         let Limit { rate, burst, .. } = counter.limit;
-        Counter { limit: Limit { rate: share(rate), burst: burst.map(share), ..counter.limit.clone() }, ..counter.clone() }
+        Counter {
+            limit: Limit { rate: share(rate), burst: burst.map(share), ..counter.limit.clone() },
+            ..counter.clone()
+        }
     }
 
     /// Gives back the charges of these ops. Those in Redis are waited for until the deadline, and go on after it.

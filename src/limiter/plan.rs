@@ -78,7 +78,8 @@ impl Plan {
         let in_force = call.descriptors.iter().zip(&matches).filter(|(descriptor, _)| descriptor.limit.is_none());
         let replaced = in_force.filter_map(|(_, found)| found.as_ref()).flat_map(|found| &found.rule.replaces);
         let replaced: Option<HashSet<_>> = replaced.clone().next().map(|_| replaced.collect());
-        let is_replaced = |limit: &Limit| replaced.as_ref().zip(limit.name.as_ref()).is_some_and(|(all, name)| all.contains(name));
+        let is_replaced =
+            |limit: &Limit| replaced.as_ref().zip(limit.name.as_ref()).is_some_and(|(all, name)| all.contains(name));
 
         let mut stem = Stem::default();
         for (index, (descriptor, found)) in call.descriptors.iter().zip(&matches).enumerate() {
@@ -180,15 +181,15 @@ fn keep(limit: &Limit, descriptor: &Descriptor, call: &Call, options: &Options) 
 }
 
 /// What a descriptor's counters are named after.
-struct Identity<'a> {
+struct Identity<'a, 'r> {
     domain: &'a [u8],
     descriptor: &'a Descriptor,
-    found: Option<&'a Match<'a>>,
+    found: Option<&'a Match<'r>>,
 }
 
-impl Identity<'_> {
+impl<'r> Identity<'_, 'r> {
     /// As in the reference, an override is counted for each value even where its rule shares a threshold.
-    fn counted(&self, entry: usize) -> Counted<'_> {
+    fn counted(&self, entry: usize) -> Counted<'r> {
         match self.found.map(|found| found.counted[entry]) {
             Some(Counted::Pattern(_)) if self.descriptor.limit.is_some() => Counted::Value,
             counted => counted.unwrap_or(Counted::Value),

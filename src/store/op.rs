@@ -47,7 +47,10 @@ pub enum Action {
     Take(Take),
     Refund(u64),
     /// Gives back a charge, or part of one, as far as it still weighs. Void in any other window.
-    Undo { cost: u64, receipt: Micros },
+    Undo {
+        cost: u64,
+        receipt: Micros,
+    },
 }
 
 impl Action {

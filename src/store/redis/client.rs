@@ -1,12 +1,6 @@
 //! One call's way through Redis: its ops are split by node and lane, queued, and sent again where Redis says so.
 
-use std::{
-    future::poll_fn,
-    hash::BuildHasher,
-    sync::Arc,
-    task::Poll,
-    time::Duration,
-};
+use std::{future::poll_fn, hash::BuildHasher, sync::Arc, task::Poll, time::Duration};
 
 use bytes::Bytes;
 use fred::types::Value;
@@ -136,7 +130,8 @@ impl Client {
         };
 
         let backend = &self.routers[0].backend;
-        let literal = backend.keys.prefix().chars().flat_map(|c| "*?[]\\".contains(c).then_some('\\').into_iter().chain([c]));
+        let literal =
+            backend.keys.prefix().chars().flat_map(|c| "*?[]\\".contains(c).then_some('\\').into_iter().chain([c]));
         let pattern: String = literal.chain(['*']).collect();
         let arguments = [cursor.position.to_string(), "MATCH".into(), pattern, "COUNT".into(), count.to_string()];
         let reply = connection.command("SCAN", arguments.into_iter().map(Value::from).collect());

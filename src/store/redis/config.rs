@@ -33,7 +33,11 @@ impl Config {
 pub enum Topology {
     /// One server, or a proxy that looks like one.
     Single(Address),
-    Sentinel { primary_name: String, sentinels: Vec<Address>, login: Login },
+    Sentinel {
+        primary_name: String,
+        sentinels: Vec<Address>,
+        login: Login,
+    },
     /// Any of the nodes; the rest are discovered.
     Cluster(Vec<Address>),
 }
@@ -41,7 +45,10 @@ pub enum Topology {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Address {
     /// The host is a name or an IP address, without brackets.
-    Tcp { host: String, port: u16 },
+    Tcp {
+        host: String,
+        port: u16,
+    },
     Unix(PathBuf),
 }
 

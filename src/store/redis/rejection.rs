@@ -22,7 +22,10 @@ const BEFORE_ANY_WRITE: [&str; 12] = [
 #[derive(Debug)]
 pub enum Rejection {
     NoScript,
-    Moved { slot: u16, to: Address },
+    Moved {
+        slot: u16,
+        to: Address,
+    },
     Ask(Address),
     /// The script's slot is on the move, and its keys are not all in one place.
     TryAgain,
