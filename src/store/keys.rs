@@ -192,11 +192,20 @@ mod tests {
     fn the_stored_format_does_not_change() {
         let space = KeySpace::new("rl:", 16);
         let user = |part| key(&space, b"api", &[(b"user", part), (b"ip", Part::Value(b"::1"))]);
-        assert_eq!(space.heads().concat().replace("rl:", ""), "");
-        assert_eq!(user(Part::Value(b"a,b")), "");
-        assert_eq!(user(Part::Group(b"a*")), "");
-        assert_eq!(user(Part::Value(&[b'x'; 129])), "");
-        assert_eq!(key(&space, b"api", &[(&[b'k'; 800], Part::Value(b""))]), "");
+        assert_eq!(
+            space.heads().concat().replace("rl:", ""),
+            "{18}{3}{65}{223}{19}{2}{64}{222}{265}{23}{218}{49}{264}{22}{219}{48}"
+        );
+        assert_eq!(user(Part::Value(b"a,b")), "rl:{22}api:user=a%2Cb,ip=::1:f1h");
+        assert_eq!(user(Part::Group(b"a*")), "rl:{65}api:user~a*,ip=::1:f1h");
+        assert_eq!(
+            user(Part::Value(&[b'x'; 129])),
+            "rl:{3}api:user#96c44a33f368b7fe4ef39c96adef1b68422fd0e6,ip=::1:f1h"
+        );
+        assert_eq!(
+            key(&space, b"api", &[(&[b'k'; 800], Part::Value(b""))]),
+            "rl:{65}api:#5e6b6a156929fbe0a754d6a87d19c26d0389d4b1:f1h"
+        );
     }
 
     #[test]
