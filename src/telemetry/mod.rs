@@ -1,1 +1,134 @@
 //! Logs, metrics and traces.
+//!
+//! Each worker counts into a tally of its own ([`Recorder`]). The control thread empties the tallies into one ledger,
+//! from which Prometheus, statsd, `/stats` and the dashboard read. Other modules put their metrics in the
+//! `prometheus` crate's default registry, which is exported along with the ledger.
+
+mod hits;
+mod latency;
+mod ledger;
+pub mod logs;
+mod most_refused;
+mod names;
+mod recorder;
+pub mod scrape;
+pub mod statsd;
+mod tally;
+pub mod traces;
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use prometheus::{IntCounter, register_int_counter};
+
+pub use self::{
+    latency::Latency,
+    ledger::Snapshot,
+    logs::START,
+    most_refused::RefusedKey,
+    recorder::{Begun, Recorder},
+    tally::{Totals, Verdicts},
+};
+use self::{ledger::Ledger, traces::Traces};
+use crate::rules;
+
+/// How often the tallies are emptied when nothing reads them. Until then they keep replaced rules alive.
+const COLLECT_EVERY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// False under `DISABLE_STATS`.
+    pub count: bool,
+    /// `NEAR_LIMIT_RATIO`
+    pub near_limit_ratio: f32,
+    /// `LOG_REFUSALS`
+    pub log_refusals: bool,
+    pub traces: Option<traces::Config>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { count: true, near_limit_ratio: 0.8, log_refusals: false, traces: None }
+    }
+}
+
+/// One for the process.
+pub struct Telemetry {
+    config: Config,
+    rules: Arc<rules::Current>,
+    recorders: Mutex<Vec<Recorder>>,
+    ledger: Mutex<Ledger>,
+    traces: Option<Traces>,
+}
+
+impl Telemetry {
+    /// With traces, this must be called inside the control thread's runtime, which then carries them.
+    pub fn new(config: Config, rules: Arc<rules::Current>) -> anyhow::Result<Arc<Self>> {
+        LazyLock::force(&LOADS);
+        let traces = config.traces.as_ref().map(Traces::start).transpose()?;
+        Ok(Arc::new(Self { config, rules, recorders: Mutex::default(), ledger: Mutex::default(), traces }))
+    }
+
+    /// Makes the recorder of one worker.
+    pub fn recorder(&self) -> Recorder {
+        let recorder = Recorder::new(&self.config, self.traces.as_ref().map(Traces::tracer));
+        self.recorders.lock().push(recorder.clone());
+        recorder
+    }
+
+    /// This replica's figures since it started, up to the last call.
+    pub fn snapshot(&self) -> Snapshot {
+        self.collect().snapshot()
+    }
+
+    /// The body of `/stats`: a `name: value` line for each counter, under its statsd name.
+    pub fn stats(&self) -> String {
+        statsd::listing(&self.collect())
+    }
+
+    /// Keeps the ledger up to date. Never returns.
+    pub async fn run(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(COLLECT_EVERY).await;
+            self.collect().expire(Instant::now());
+        }
+    }
+
+    /// Sends the spans that are still queued.
+    pub async fn stop(&self) {
+        if let Some(traces) = &self.traces {
+            traces.stop().await;
+        }
+    }
+
+    fn collect(&self) -> MutexGuard<'_, Ledger> {
+        let mut ledger = self.ledger.lock();
+        let now = Instant::now();
+        for recorder in self.recorders.lock().iter() {
+            ledger.absorb(recorder.take(), now);
+        }
+        ledger.follow(self.rules.load_full());
+        ledger
+    }
+}
+
+struct Loads {
+    succeeded: IntCounter,
+    failed: IntCounter,
+}
+
+static LOADS: LazyLock<Loads> = LazyLock::new(|| {
+    let counter = |name, help| register_int_counter!(name, help).expect("the name is valid and its own");
+    Loads {
+        succeeded: counter("ratelimit_service_config_load_success", "Loads of the rules that took effect."),
+        failed: counter("ratelimit_service_config_load_error", "Loads of the rules that were refused."),
+    }
+});
+
+/// Counts an attempt to load the rules.
+pub fn count_load(succeeded: bool) {
+    if succeeded { &LOADS.succeeded } else { &LOADS.failed }.inc();
+}

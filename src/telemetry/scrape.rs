@@ -1,0 +1,184 @@
+//! The Prometheus endpoint.
+//!
+//! The ledger's series are written as text directly. As the `prometheus` crate's objects, those of 100,000 rules
+//! would take hundreds of megabytes at each scrape.
+
+use std::{
+    fmt::{Display, Write},
+    sync::Arc,
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    http::{StatusCode, Uri, header::CONTENT_TYPE},
+    response::IntoResponse,
+    routing::get,
+};
+use foldhash::{HashMap, HashSet};
+use futures_util::future::join_all;
+use prometheus::{TEXT_FORMAT, TextEncoder};
+use tokio::time::timeout;
+
+use super::{Latency, Telemetry, Totals, hits::Hits, ledger::Ledger, names};
+use crate::{
+    call::{Descriptor, Entry},
+    limit::{Keyword, Limit},
+    limiter::Limiter,
+    rules::{Level, Rule, Rules, Selector},
+};
+
+const METHOD: &str = r#"grpc_method="ShouldRateLimit""#;
+
+/// The most counters that one scrape reads from the store, and how long it waits for them.
+const MAX_LOOKUPS: usize = 1_000;
+const LOOKUP_TIMEOUT: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub host: String,
+    pub port: u16,
+    pub path: String,
+    /// `PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS`
+    pub response_time_in_millis: bool,
+}
+
+/// Answers at the configured path, which is compared as text and never read as a route's pattern.
+pub fn router(telemetry: Arc<Telemetry>, limiter: Limiter, config: Config) -> Router {
+    Router::new().fallback(get(async move |uri: Uri| {
+        if uri.path() != config.path {
+            return (StatusCode::NOT_FOUND, format!("the metrics are at {}\n", config.path)).into_response();
+        }
+        let mut page = Page::default();
+        let remaining = remaining(&telemetry, &limiter).await;
+        page.gauge("sluicegate_rule_remaining", "What is left of a rule that has a single counter.", remaining);
+        let ledger = telemetry.collect();
+        page.calls(&ledger.totals);
+        page.response_time(&ledger.totals.latency, config.response_time_in_millis);
+        page.hits(&ledger);
+        if let Some(rules) = &ledger.rules {
+            page.limits(rules);
+        }
+        match TextEncoder::new().encode_utf8(&prometheus::gather(), &mut page.text) {
+            Ok(()) => ([(CONTENT_TYPE, TEXT_FORMAT)], page.text).into_response(),
+            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+        }
+    }))
+}
+
+/// Asks the store, so that the figures hold for all replicas. Only rules that this replica has used are looked up.
+async fn remaining(telemetry: &Telemetry, limiter: &Limiter) -> Vec<(String, u64)> {
+    let (rules, mut ids) = {
+        let ledger = telemetry.collect();
+        let single = ledger.rules_hit().filter(|rule| rule.path.iter().all(|level| names::has_one_counter(level)));
+        (ledger.rules.clone(), single.map(|rule| rule.id).collect::<Vec<_>>())
+    };
+    let Some(rules) = rules else { return Vec::new() };
+    ids.sort_unstable();
+    let look = async |rule: &Rule| {
+        let (domain, descriptor) = (rule.domain.to_string().into(), example(&rules, rule)?);
+        let counters = timeout(LOOKUP_TIMEOUT, limiter.counters(&domain, &descriptor)).await.ok()?.ok()?;
+        let series = counters.iter().filter_map(|it| Some((limit_labels(rule, it.limit.as_ref()?), it.remaining?)));
+        Some(series.collect::<Vec<_>>())
+    };
+    let found = join_all(ids.into_iter().take(MAX_LOOKUPS).map(|id| look(&rules.all()[id]))).await;
+    found.into_iter().flatten().flatten().collect()
+}
+
+/// A descriptor that matches the rule, if its own patterns make one.
+fn example(rules: &Rules, rule: &Rule) -> Option<Descriptor> {
+    let entry = |level: &Arc<Level>| match &level.selector {
+        Selector::Cidr(networks) => Some(Entry::new(&*level.key, networks.split(['/', ',']).next()?)),
+        selector => Some(Entry::new(&*level.key, selector.text()?)),
+    };
+    let entries = rule.path.iter().map(entry).collect::<Option<Vec<_>>>()?;
+    let matched = rules.domain(rule.domain.as_bytes())?.find(&entries)?.rule.id;
+    (matched == rule.id).then(|| Descriptor { entries, ..Descriptor::default() })
+}
+
+#[derive(Default)]
+struct Page {
+    text: String,
+}
+
+impl Page {
+    fn family<L: Display>(&mut self, kind: &str, name: &str, help: &str, series: impl IntoIterator<Item = (L, u64)>) {
+        let _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
+        for (labels, value) in series {
+            let _ = writeln!(self.text, "{name}{{{labels}}} {value}");
+        }
+    }
+
+    fn calls(&mut self, totals: &Totals) {
+        let Totals { verdicts, degraded, store_errors, invalid, .. } = *totals;
+        let mut counter =
+            |name, help, series: &[(&str, u64)]| self.family("counter", name, help, series.iter().copied());
+        counter("ratelimit_service_total_requests", "Calls received.", &[(METHOD, totals.calls())]);
+        counter(
+            "ratelimit_service_should_rate_limit_error",
+            "Calls that got an error for an answer.",
+            &[(r#"err_type="redis_error""#, store_errors), (r#"err_type="service_error""#, invalid)],
+        );
+        counter("ratelimit_service_global_shadow_mode", "Calls that SHADOW_MODE let pass.", &[("", verdicts.shadowed)]);
+        counter(
+            "sluicegate_calls_total",
+            "Calls, by how they ended.",
+            &[
+                (r#"result="allowed""#, verdicts.allowed),
+                (r#"result="refused""#, verdicts.refused),
+                (r#"result="shadowed""#, verdicts.shadowed),
+                (r#"result="store_error""#, store_errors),
+                (r#"result="invalid""#, invalid),
+            ],
+        );
+        counter("sluicegate_degraded_calls_total", "Calls that a failure policy answered.", &[("", degraded)]);
+    }
+
+    fn response_time(&mut self, latency: &Latency, in_millis: bool) {
+        const NAME: &str = "ratelimit_service_response_time_seconds";
+        let micros_per_unit = if in_millis { 1e3 } else { 1e6 };
+        self.family::<&str>("histogram", NAME, "Time to decide a call, without a leaky bucket's hold.", []);
+        let bounds = Latency::BOUNDS.iter().map(|micros| (*micros as f64 / micros_per_unit).to_string());
+        let mut calls = 0;
+        for (bound, count) in bounds.chain(["+Inf".to_owned()]).zip(latency.counts) {
+            calls += count;
+            let _ = writeln!(self.text, "{NAME}_bucket{{{METHOD},le=\"{bound}\"}} {calls}");
+        }
+        let sum = latency.nanos.iter().map(|nanos| *nanos as f64).sum::<f64>() / 1e3 / micros_per_unit;
+        let _ = writeln!(self.text, "{NAME}_sum{{{METHOD}}} {sum}\n{NAME}_count{{{METHOD}}} {calls}");
+    }
+
+    fn hits(&mut self, ledger: &Ledger) {
+        for (i, (figure, help)) in Hits::FIGURES.into_iter().enumerate() {
+            let series = ledger.labelled.iter().map(|(labels, hits)| (labels, hits.values()[i]));
+            self.family("counter", &format!("ratelimit_service_rate_limit_{figure}"), help, series);
+        }
+        let mut unknown = HashMap::<String, u64>::default();
+        for (domain, count) in &ledger.unknown_domains.0 {
+            *unknown.entry(names::label_list([("domain", &*String::from_utf8_lossy(domain))])).or_default() += count;
+        }
+        let help = "Descriptors sent to a domain that has no rules.";
+        self.family("counter", "ratelimit_service_rate_limit_domain_not_found", help, unknown);
+    }
+
+    fn limits(&mut self, rules: &Rules) {
+        let limits = rules.all().iter().flat_map(|rule| rule.limits.iter().map(move |limit| (rule, limit)));
+        let series = limits.map(|(rule, limit)| (limit_labels(rule, limit), limit.rate));
+        self.gauge("sluicegate_rule_limit", "A rule's requests_per_unit.", series);
+    }
+
+    /// A repeated series would spoil the scrape, and a wildcard and a regex can be spelled alike.
+    fn gauge(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (String, u64)>) {
+        let mut seen = HashSet::default();
+        self.family("gauge", name, help, series.into_iter().filter(|(labels, _)| seen.insert(labels.clone())));
+    }
+}
+
+/// The labels of the rule's counters, to join on, and those that tell this limit from any other.
+fn limit_labels(rule: &Rule, limit: &Limit) -> String {
+    let mut key = Vec::new();
+    names::write_rule_key(&mut key, rule);
+    let (path, window) = (rule.path_text(), limit.window.to_string());
+    let own = names::label_list([("rule", &*path), ("window", &*window), ("algorithm", limit.algorithm.word())]);
+    format!("{},{own}", names::labels(&key))
+}

@@ -1,0 +1,216 @@
+//! The counters under their dotted names: sent to statsd or DogStatsD, and listed at `/stats`.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Write,
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use tokio::{
+    io::AsyncWriteExt,
+    net::{TcpStream, UdpSocket, lookup_host},
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use super::{LOADS, Latency, Telemetry, hits::Hits, ledger::Ledger, names};
+use crate::limit::Keyword;
+
+const RESPONSE_TIME: &str = "ratelimit_server.ShouldRateLimit.response_time";
+
+/// The most bytes in a datagram, so that it fits an Ethernet frame.
+const MAX_DATAGRAM: usize = 1_432;
+
+/// The longest that a flush may take, and the last one, which holds up the exit.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
+const LAST_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub host: String,
+    pub port: u16,
+    pub protocol: Protocol,
+    /// Writes tags as DogStatsD does, and not into the name.
+    pub dog: bool,
+    pub tags: BTreeMap<String, String>,
+    pub interval: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Tcp,
+    Udp,
+}
+
+impl Keyword for Protocol {
+    const WORDS: &'static [(&'static str, Self)] = &[("tcp", Self::Tcp), ("udp", Self::Udp)];
+}
+
+/// The counters that belong to no rule.
+fn service_counters(ledger: &Ledger) -> impl Iterator<Item = (String, u64)> {
+    let totals = &ledger.totals;
+    let fixed = [
+        ("ratelimit_server.ShouldRateLimit.total_requests", totals.calls()),
+        ("ratelimit.service.call.should_rate_limit.redis_error", totals.store_errors),
+        ("ratelimit.service.call.should_rate_limit.service_error", totals.invalid),
+        ("ratelimit.service.global_shadow_mode", totals.verdicts.shadowed),
+        ("ratelimit.service.config_load_success", LOADS.succeeded.get()),
+        ("ratelimit.service.config_load_error", LOADS.failed.get()),
+    ];
+    let mut counters: BTreeMap<_, _> = fixed.map(|(name, value)| (name.to_owned(), value)).into();
+    for (domain, count) in &ledger.unknown_domains.0 {
+        let name = format!("ratelimit.service.rate_limit.{}.domain_not_found", names::dotted(domain));
+        *counters.entry(name).or_default() += count;
+    }
+    counters.into_iter()
+}
+
+fn rule_counters(dotted: &str, hits: Hits) -> impl Iterator<Item = (String, u64)> {
+    let name = move |(figure, _)| format!("ratelimit.service.rate_limit.{dotted}.{figure}");
+    Hits::FIGURES.into_iter().map(name).zip(hits.values())
+}
+
+pub(super) fn listing(ledger: &Ledger) -> String {
+    let mut by_name = BTreeMap::<String, Hits>::new();
+    for (key, series) in &ledger.series {
+        *by_name.entry(names::dotted(key)).or_default() += series.hits;
+    }
+    let counters = service_counters(ledger).chain(by_name.iter().flat_map(|(name, hits)| rule_counters(name, *hits)));
+    counters.map(|(name, value)| format!("{name}: {value}\n")).collect()
+}
+
+/// Sends what is new at each interval, and once more when `stop` is cancelled.
+pub async fn send(telemetry: Arc<Telemetry>, config: Config, stop: CancellationToken) {
+    let mut sender = Sender::new(config);
+    let mut failing = false;
+    loop {
+        let interval = sender.config.interval;
+        let flush = async {
+            tokio::time::sleep(interval).await;
+            timeout(FLUSH_TIMEOUT, sender.flush(&telemetry)).await?
+        };
+        let Some(result) = stop.run_until_cancelled(flush).await else { break };
+        let Config { host, port, .. } = &sender.config;
+        match &result {
+            Err(error) if !failing => warn!("cannot send to statsd at {host}:{port}: {error}; still trying"),
+            Ok(()) if failing => warn!("statsd at {host}:{port} is reachable again"),
+            _ => {}
+        }
+        failing = result.is_err();
+    }
+    let _ = timeout(LAST_FLUSH_TIMEOUT, sender.flush(&telemetry)).await;
+}
+
+struct Sender {
+    config: Config,
+    /// The tags, as they follow a name and as they end a line. One of the two is empty.
+    after_name: String,
+    after_line: String,
+    link: Option<Link>,
+    sent: HashMap<String, u64>,
+    sent_latency: Latency,
+}
+
+enum Link {
+    Tcp(TcpStream),
+    Udp(UdpSocket),
+}
+
+impl Sender {
+    fn new(config: Config) -> Self {
+        let tags = config.tags.iter().map(|(key, value)| (key, value.replace(['.', ':', '|'], "_")));
+        let (mut after_name, mut after_line) = (String::new(), String::new());
+        for (i, (key, value)) in tags.enumerate() {
+            let _ = match (config.dog, i) {
+                (false, _) => write!(after_name, ".__{key}={value}"),
+                (true, 0) => write!(after_line, "|#{key}:{value}"),
+                (true, _) => write!(after_line, ",{key}:{value}"),
+            };
+        }
+        Self { config, after_name, after_line, link: None, sent: HashMap::default(), sent_latency: Latency::default() }
+    }
+
+    /// While statsd cannot be reached, the counts wait in the ledger.
+    async fn flush(&mut self, telemetry: &Telemetry) -> io::Result<()> {
+        let mut link = match self.link.take() {
+            Some(link) if link.is_open() => link,
+            _ => Link::open(&self.config).await?,
+        };
+        let lines = self.lines(&mut telemetry.collect());
+        link.send(&lines).await?;
+        self.link = Some(link);
+        Ok(())
+    }
+
+    fn lines(&mut self, ledger: &mut Ledger) -> String {
+        let Self { after_name, after_line, sent, sent_latency, .. } = self;
+        let mut lines = String::new();
+        let mut count = |name: &str, new: u64| {
+            if new > 0 {
+                let _ = writeln!(lines, "{name}{after_name}:{new}|c{after_line}");
+            }
+        };
+        for (name, total) in service_counters(ledger) {
+            count(&name, total - sent.insert(name.clone(), total).unwrap_or(0));
+        }
+        for (key, hits) in ledger.take_unsent() {
+            rule_counters(&names::dotted(key), hits).for_each(|(name, new)| count(&name, new));
+        }
+
+        // One timing for each bucket, with a sample rate that makes it stand for all the bucket's calls.
+        let latency = &ledger.totals.latency;
+        for bucket in 0..latency.counts.len() {
+            let calls = (latency.counts[bucket] - sent_latency.counts[bucket]) as f64;
+            if calls > 0.0 {
+                let millis = latency.nanos[bucket].wrapping_sub(sent_latency.nanos[bucket]) as f64 / calls / 1e6;
+                let _ = writeln!(lines, "{RESPONSE_TIME}{after_name}:{millis:.3}|ms|@{}{after_line}", 1.0 / calls);
+            }
+        }
+        *sent_latency = latency.clone();
+        lines
+    }
+}
+
+impl Link {
+    /// Looks the name up afresh, since a collector's address changes when it is replaced.
+    async fn open(config: &Config) -> io::Result<Self> {
+        let target = (config.host.as_str(), config.port);
+        if config.protocol == Protocol::Tcp {
+            return TcpStream::connect(target).await.map(Self::Tcp);
+        }
+        // Nothing tells which address of a name such as localhost has the listener. Agents listen on IPv4.
+        let address = lookup_host(target).await?.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound)?;
+        let socket = match address {
+            SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?,
+            SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).await?,
+        };
+        socket.connect(address).await?;
+        Ok(Self::Udp(socket))
+    }
+
+    /// A write to a connection that the peer has closed would succeed, and be lost. A datagram socket never learns
+    /// that its peer has moved, so it serves for one flush.
+    fn is_open(&self) -> bool {
+        matches!(self, Self::Tcp(stream)
+            if stream.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock))
+    }
+
+    async fn send(&mut self, mut lines: &str) -> io::Result<()> {
+        let socket = match self {
+            Self::Tcp(stream) => return stream.write_all(lines.as_bytes()).await,
+            Self::Udp(socket) => socket,
+        };
+        while !lines.is_empty() {
+            let fits = &lines[..lines.floor_char_boundary(MAX_DATAGRAM)];
+            let end = fits.rfind('\n').or_else(|| lines.find('\n')).map_or(lines.len(), |newline| newline + 1);
+            socket.send(&lines.as_bytes()[..end]).await?;
+            lines = &lines[end..];
+        }
+        Ok(())
+    }
+}
