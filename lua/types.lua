@@ -26,8 +26,7 @@
 ---   reset    the time until the cost would fit or, if it does, until the counter is whole
 ---   receipt  what an undo of this charge must name
 --- and, only if the counter changed, the time when it will be whole, and its three numbers.
----@alias Step fun(term: Term, now: number, cost: number, force: boolean, a: number, b: number, c: number, queue: Queue?):
----| boolean, number, number, number, number?, number?, number?, number?
+---@alias Step fun(term: Term, now: number, cost: number, force: boolean, a: number, b: number, c: number, queue: Queue?): boolean, number, number, number, number?, number?, number?, number?
 
 --- What a leaky bucket adds to a token bucket.
 ---@class Queue
@@ -41,5 +40,5 @@ KEYS = {}
 ARGV = {}
 ---@type { call: fun(...): any }
 redis = nil
----@type { pack: fun(format: string, ...): string; unpack: fun(format: string, bytes: string, at: integer?): ...any }
+---@type { pack: (fun(format: string, ...): string), unpack: (fun(format: string, bytes: string, at: integer?): ...) }
 struct = nil

@@ -62,6 +62,10 @@ pub struct Status {
     pub overridden: bool,
     /// An `unlimited` rule matched, or an `exempt` one lifted this descriptor's limits.
     pub unlimited: bool,
+    /// Another rule of the call switched all its limits off.
+    pub replaced: bool,
+    /// It is in the group that refuses only if all its members are over.
+    pub quota: bool,
     /// OVER_LIMIT on the wire. Never set for a shadow rule.
     pub refused: bool,
     /// What the descriptor asked for. 0 for a refund.

@@ -101,7 +101,9 @@ impl Plan {
             let mut limits = limits.iter().enumerate().filter(|(_, limit)| !is_replaced(limit)).peekable();
             let in_quota = options.quota_mode || (rule.is_some_and(|rule| rule.quota_mode) && limits.peek().is_some());
             self.quota_size += usize::from(in_quota);
+            status.quota = in_quota;
             if limits.peek().is_none() {
+                status.replaced = rule.is_some();
                 continue;
             }
             let role = match () {
