@@ -27,11 +27,13 @@ pub struct File {
 struct Unreadable {
     line: Option<u32>,
     cause: String,
+    /// The system failed, which it may stop doing.
+    may_pass: bool,
 }
 
 impl From<io::Error> for Unreadable {
     fn from(error: io::Error) -> Self {
-        Self { line: None, cause: format!("cannot be read: {error}") }
+        Self { line: None, cause: format!("cannot be read: {error}"), may_pass: error.raw_os_error().is_some() }
     }
 }
 
@@ -130,10 +132,18 @@ impl File {
             String::from_utf8(bytes).map_err(|error| {
                 let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
                 let line = Some(1 + memchr::memchr_iter(b'\n', valid).count() as u32);
-                Unreadable { line, cause: "the text is not UTF-8; save the file in that encoding".into() }
+                Unreadable {
+                    line,
+                    cause: "the text is not UTF-8; save the file in that encoding".into(),
+                    may_pass: false,
+                }
             })
         });
         Self { name: path.display().to_string(), text }
+    }
+
+    pub fn could_not_be_opened(&self) -> bool {
+        matches!(self.text, Err(Unreadable { may_pass: true, .. }))
     }
 
     pub fn add_as_rules(&self, builder: &mut Builder) {
@@ -147,7 +157,7 @@ impl File {
     fn add(&self, builder: &mut Builder, add: fn(&mut Builder, &str, &str)) {
         match &self.text {
             Ok(text) => add(builder, &self.name, text),
-            Err(Unreadable { line, cause }) => builder.add_error(&self.name, *line, cause),
+            Err(Unreadable { line, cause, .. }) => builder.add_error(&self.name, *line, cause),
         }
     }
 }

@@ -10,14 +10,18 @@ mod patterns;
 mod problem;
 mod rule;
 pub mod spec;
+mod trace;
 mod tree;
+mod view;
 mod wildcard;
 mod yaml;
 
-pub use build::Builder;
+pub use build::{Builder, MAX_DESCRIPTORS};
 pub use problem::{Problem, Problems, Severity, printable};
 pub use rule::{Counted, Level, MAX_LIMITS, Match, Rule, Selector};
+pub use trace::{Miss, Step, Trace};
 pub use tree::{Domain, Rules};
+pub use view::{DomainView, LimitView, NodeView, RuleView};
 
 /// The rules in force. Empty until rules first load.
 pub type Current = arc_swap::ArcSwapOption<Rules>;

@@ -48,14 +48,6 @@ impl Problems {
     pub fn warnings(&self) -> impl Iterator<Item = &Problem> {
         self.list.iter().filter(|problem| problem.severity == Severity::Warning)
     }
-
-    /// One error about a whole file.
-    pub fn in_file(file: impl fmt::Display, cause: impl fmt::Display) -> Self {
-        let mut report = Report::default();
-        let place = report.add_file(&file.to_string());
-        report.error(place, cause);
-        report.finish().0
-    }
 }
 
 /// One problem a line.

@@ -18,7 +18,7 @@ use super::{
 /// The most levels of descriptors inside one another.
 const MAX_DEPTH: usize = 32;
 /// The most descriptors in all domains together.
-const MAX_NODES: usize = 500_000;
+pub const MAX_DESCRIPTORS: usize = 500_000;
 
 /// Takes rules from any number of sources. A mistake does not stop it, so that [`Builder::finish`] can list them all.
 #[derive(Default)]
@@ -107,8 +107,8 @@ impl Builder {
             return self.error(specs.place, format_args!("descriptors are nested more than {MAX_DEPTH} deep"));
         }
         for mut spec in specs.value.into_iter().flatten() {
-            if self.tree.nodes.len() >= MAX_NODES + self.roots.len() {
-                return self.report.error(self.file, format_args!("there are more than {MAX_NODES} descriptors"));
+            if self.tree.nodes.len() >= MAX_DESCRIPTORS + self.roots.len() {
+                return self.report.error(self.file, format_args!("there are more than {MAX_DESCRIPTORS} descriptors"));
             }
             let children = mem::take(&mut spec.descriptors);
             let node = self.enter_level(parent, &spec);

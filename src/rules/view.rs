@@ -1,0 +1,185 @@
+//! The rules as data and as text, for the commands and the admin port.
+
+use std::fmt::Write;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Rule, Rules, Selector, printable,
+    tree::{NodeId, Tree},
+};
+use crate::limit::{Keyword, Limit};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct DomainView {
+    pub domain: String,
+    /// The file and line, or the xDS resource.
+    pub source: String,
+    pub descriptors: Vec<NodeView>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct NodeView {
+    pub key: String,
+    /// `any`, `exact`, `wildcard`, `regex` or `cidr`.
+    pub kind: &'static str,
+    pub value: Option<String>,
+    pub source: String,
+    pub share_threshold: bool,
+    pub value_to_metric: bool,
+    pub ipv4_prefix: Option<u8>,
+    pub ipv6_prefix: Option<u8>,
+    /// `None` if a descriptor that ends here is not limited.
+    pub rule: Option<RuleView>,
+    pub descriptors: Vec<NodeView>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RuleView {
+    pub id: usize,
+    pub path: String,
+    pub limits: Vec<LimitView>,
+    pub unlimited: bool,
+    pub exempt: bool,
+    pub replaces: Vec<String>,
+    pub shadow_mode: bool,
+    pub quota_mode: bool,
+    pub detailed_metric: bool,
+    pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LimitView {
+    /// The limit and its options in words.
+    pub text: String,
+    pub name: Option<String>,
+    pub algorithm: String,
+    pub requests_per_unit: u64,
+    pub unit: String,
+    pub unit_multiplier: u32,
+    pub time_zone: Option<String>,
+    /// `None` for a window.
+    pub burst: Option<u64>,
+    pub charge: Option<String>,
+    pub on_store_failure: Option<String>,
+    pub lease: bool,
+}
+
+impl From<&Rule> for RuleView {
+    fn from(rule: &Rule) -> Self {
+        Self {
+            id: rule.id,
+            path: rule.path_text(),
+            limits: rule.limits.iter().map(LimitView::from).collect(),
+            unlimited: rule.unlimited,
+            exempt: rule.exempt,
+            replaces: rule.replaces.iter().map(ToString::to_string).collect(),
+            shadow_mode: rule.shadow_mode,
+            quota_mode: rule.quota_mode,
+            detailed_metric: rule.detailed_metric,
+            metadata: rule.metadata.clone(),
+        }
+    }
+}
+
+impl From<&Limit> for LimitView {
+    fn from(limit: &Limit) -> Self {
+        let parts = [
+            Some(limit.to_string()),
+            limit.charge.map(|charge| format!("charge {}", charge.word())),
+            limit.on_store_failure.map(|policy| format!("on_store_failure {}", policy.word())),
+            limit.lease.then(|| "leased".into()),
+            limit.name.as_ref().map(|name| format!("named {name}")),
+        ];
+        Self {
+            text: parts.into_iter().flatten().collect::<Vec<_>>().join(", "),
+            name: limit.name.as_deref().map(String::from),
+            algorithm: limit.algorithm.word().into(),
+            requests_per_unit: limit.rate,
+            unit: limit.window.unit().word().into(),
+            unit_multiplier: limit.window.multiplier(),
+            time_zone: limit.window.zone().map(|zone| zone.name().into()),
+            burst: limit.algorithm.is_bucket().then(|| limit.capacity()),
+            charge: limit.charge.map(|charge| charge.word().into()),
+            on_store_failure: limit.on_store_failure.map(|policy| policy.word().into()),
+            lease: limit.lease,
+        }
+    }
+}
+
+impl Rules {
+    /// The whole tree, in file order.
+    pub fn view(&self) -> Vec<DomainView> {
+        let tree = &*self.tree;
+        // A node comes after its parent, so going backwards finishes each one's children before it.
+        let mut children = vec![Vec::new(); tree.nodes.len()];
+        for (id, node) in tree.nodes.iter().enumerate().rev() {
+            children[id].reverse();
+            if let Some(parent) = node.parent {
+                let view = tree.view(id, std::mem::take(&mut children[id]));
+                children[parent].push(view);
+            }
+        }
+        let domains = self.domains().map(|domain| DomainView {
+            domain: domain.name.to_string(),
+            source: tree.source(domain.root),
+            descriptors: std::mem::take(&mut children[domain.root]),
+        });
+        domains.collect()
+    }
+
+    /// A line for each limit, as envoyproxy/ratelimit's `/rlconfig` has them. Options that it lacks follow at the end.
+    pub fn dump(&self) -> String {
+        let mut out = String::new();
+        for rule in self.all() {
+            let name = rule.path.iter().fold(rule.domain.to_string(), |name, level| match level.selector.text() {
+                Some(value) => format!("{name}.{}_{value}", level.key),
+                None => format!("{name}.{}", level.key),
+            });
+            let mut line = |unit: &str, rate, more: &str| {
+                let (name, more, shadow, quota) =
+                    (printable(&name), printable(more), rule.shadow_mode, rule.quota_mode);
+                let modes = format_args!("shadow_mode: {shadow}, quota_mode: {quota}");
+                let _ = writeln!(out, "{name}: unit={} requests_per_unit={rate}, {modes}{more}", unit.to_uppercase());
+            };
+            if rule.limits.is_empty() {
+                line("unknown", 0, if rule.exempt { ", exempt: true" } else { "" });
+            }
+            for limit in &rule.limits {
+                let unit = limit.window.unit();
+                let is_plain = *limit == Limit { name: limit.name.clone(), ..Limit::new(limit.rate, unit.into()) };
+                let more = if is_plain { String::new() } else { format!(" ({})", LimitView::from(limit).text) };
+                line(unit.word(), limit.rate, &more);
+            }
+        }
+        out
+    }
+}
+
+impl Tree {
+    pub(super) fn source(&self, node: NodeId) -> String {
+        self.nodes[node].place.describe(&self.files)
+    }
+
+    fn view(&self, id: NodeId, descriptors: Vec<NodeView>) -> NodeView {
+        let node = &self.nodes[id];
+        NodeView {
+            key: node.level.key.to_string(),
+            kind: match node.level.selector {
+                Selector::Any => "any",
+                Selector::Exact(_) => "exact",
+                Selector::Wildcard(_) => "wildcard",
+                Selector::Regex(_) => "regex",
+                Selector::Cidr(_) => "cidr",
+            },
+            value: node.level.selector.text().map(String::from),
+            source: self.source(id),
+            share_threshold: node.level.share_threshold,
+            value_to_metric: node.level.value_to_metric,
+            ipv4_prefix: node.prefixes.map(|prefixes| prefixes.v4).filter(|&bits| bits < 32),
+            ipv6_prefix: node.prefixes.map(|prefixes| prefixes.v6).filter(|&bits| bits < 128),
+            rule: node.rule.map(|rule| RuleView::from(&self.rules[rule])),
+            descriptors,
+        }
+    }
+}

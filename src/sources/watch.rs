@@ -1,0 +1,96 @@
+//! Notices changed files by looking at them, which works alike for swapped symlinks, bind mounts and network volumes.
+
+use std::{
+    io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use crate::rules::files;
+
+pub const LOOK_EVERY: Duration = Duration::from_millis(300);
+/// Files are read once they have stayed the same for this many further looks, so that a writer can finish.
+const QUIET_LOOKS: u32 = 2;
+
+/// For each file: its device, inode, size and change time, which no write or rename leaves alone.
+type Stamp = Vec<(PathBuf, Result<(u64, u64, u64, i64, i64), io::ErrorKind>)>;
+
+pub struct Watch {
+    path: PathBuf,
+    seen: Stamp,
+    /// How many looks have found `seen` again; `None` once it has been read.
+    quiet: Option<u32>,
+}
+
+impl Watch {
+    /// Create it before the first read. The files are read once more when they have been quiet, which catches a write
+    /// within the same tick of a coarse file clock.
+    pub fn new(path: &Path) -> Self {
+        Self { path: path.to_owned(), seen: stamp(path), quiet: Some(0) }
+    }
+
+    /// Reads the files if they have changed and come to rest. A read during which they changed again is dropped, so
+    /// the result never mixes two versions.
+    pub fn look<T>(&mut self, read: impl FnOnce(&Path) -> T) -> Option<T> {
+        if self.has_changed() {
+            return None;
+        }
+        self.quiet = self.quiet.map(|looks| looks + 1);
+        self.quiet.take_if(|looks| *looks >= QUIET_LOOKS)?;
+        let contents = read(&self.path);
+        (!self.has_changed()).then_some(contents)
+    }
+
+    /// Has the files read again though they look the same.
+    pub fn retry(&mut self) {
+        self.quiet.get_or_insert(0);
+    }
+
+    fn has_changed(&mut self) -> bool {
+        let now = stamp(&self.path);
+        let changed = now != self.seen;
+        if changed {
+            (self.seen, self.quiet) = (now, Some(0));
+        }
+        changed
+    }
+}
+
+fn stamp(path: &Path) -> Stamp {
+    let stamps = files::list(path).into_iter().map(|(path, found)| {
+        let stamp = found.map(|file| (file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()));
+        (path, stamp.map_err(|error| error.kind()))
+    });
+    stamps.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_file_is_read_only_once_its_writer_has_stopped() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("rules");
+        let read = |path: &Path| fs::read_to_string(path).unwrap();
+        let mut watch = Watch::new(&path);
+        for part in ["a", "ab", "abc"] {
+            fs::write(&path, part).unwrap();
+            assert_eq!([watch.look(read), watch.look(read)], [None, None]);
+        }
+        assert_eq!(watch.look(read).as_deref(), Some("abc"));
+        assert!((0..5).all(|_| watch.look(read).is_none()));
+    }
+
+    #[test]
+    fn a_read_that_overlaps_a_write_is_repeated() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut watch = Watch::new(file.path());
+        assert!((0..QUIET_LOOKS).all(|_| watch.look(|path| fs::write(path, "new").unwrap()).is_none()));
+        let contents = (0..QUIET_LOOKS).find_map(|_| watch.look(|path| fs::read_to_string(path).unwrap()));
+        assert_eq!(contents.as_deref(), Some("new"));
+    }
+}
