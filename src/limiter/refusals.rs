@@ -20,6 +20,8 @@ const SHARDS: usize = 64;
 const SHARD_SIZE: usize = 256;
 /// Only a key in the reference's format can be longer.
 const MAX_KEY: usize = 1_024;
+/// Nothing is learnt from a larger call, since each of its keys is compared with all the others.
+const MAX_OPS: usize = 128;
 
 pub struct Refusals {
     shards: Box<[Shard; SHARDS]>,
@@ -96,7 +98,8 @@ impl Refusals {
             match (*action, slot) {
                 (Action::Take(take), Slot::Done(outcome @ Outcome { fits: false, .. })) => {
                     // A counter that is in the call twice may have been refused because of the call itself.
-                    if key.len() <= MAX_KEY && plan.ops.iter().filter(|op| op.counter.key == key).count() == 1 {
+                    let is_alone = || plan.ops.iter().filter(|op| op.counter.key == key).count() == 1;
+                    if key.len() <= MAX_KEY && plan.ops.len() <= MAX_OPS && is_alone() {
                         let size = (counter.limit.rate, counter.limit.capacity());
                         self.remember(key, Refusal { size, take, outcome: *outcome, asked });
                     }

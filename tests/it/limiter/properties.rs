@@ -72,13 +72,13 @@ fn any_ask(models: &[Model], now: u64, rng: &mut StdRng) -> Ask {
 }
 
 /// Applies a call to the models, and checks the limiter's answer to it.
-fn compare(models: &mut Vec<Model>, asks: &[Ask], answer: &Answer, now: u64) -> Result<(), String> {
+fn compare(models: &mut [Model], asks: &[Ask], answer: &Answer, now: u64) -> Result<(), String> {
     let apply = |model: &mut Model, ask: &Ask, may_pass: bool| match ask.refund {
         true => model.refund(ask.cost, now),
         false if may_pass || model.limit.charge == Some(Charge::Always) => model.charge(ask.cost, now),
         false => {}
     };
-    let (mut trial, mut verdicts, mut wait) = (models.clone(), Vec::new(), 0);
+    let (mut trial, mut verdicts, mut wait) = (models.to_vec(), Vec::new(), 0);
     for ask in asks {
         let model = &mut trial[ask.counter];
         let fits = ask.refund || model.fits(ask.cost, now);
