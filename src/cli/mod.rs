@@ -1,6 +1,13 @@
 //! The command line. Each command is a module with its `Args` and a `run`.
 
+mod bench;
+mod call;
+mod logs;
 pub mod output;
+mod remote;
+mod simulate;
+mod suggest;
+mod values;
 
 use std::process::ExitCode;
 
@@ -20,6 +27,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Ask a running server about one call. Exits with 1 if it is refused
+    Call(call::Args),
+    /// Replay access logs on some rules, and report who would have been refused. Exits with 1 if anyone
+    Simulate(simulate::Args),
+    /// Print a rule that fits the traffic in access logs
+    Suggest(suggest::Args),
+    /// Load any rate-limit service, and report its rate and latency. Exits with 1 if a call fails
+    Bench(bench::Args),
     /// Print a script that completes commands and flags in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -39,6 +54,10 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<Outcome> {
     match command {
+        Command::Call(args) => call::run(args),
+        Command::Simulate(args) => simulate::run(args),
+        Command::Suggest(args) => suggest::run(args),
+        Command::Bench(args) => bench::run(args),
         Command::Completions { shell } => completions(shell),
     }
 }

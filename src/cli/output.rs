@@ -91,7 +91,8 @@ pub fn safe(text: &str) -> String {
 
 /// Control characters, and those that reorder or break a line.
 fn steers_terminal(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Aligned columns of [`safe`] cells. A heading that starts with `>` aligns its column to the right.

@@ -1,1 +1,10 @@
-//! Recorded traffic: reading it, replaying it, and fitting limits to it.
+//! Recorded traffic: access logs turned into calls (`log`, `mapping`), put in order (`stream`), and decided by the
+//! limiter on a virtual clock (`replay`), to try rules out (`summary`) or to choose them (`suggest`).
+
+pub mod log;
+pub mod mapping;
+pub mod replay;
+pub mod stream;
+pub mod suggest;
+pub mod summary;
+pub mod template;

@@ -4,6 +4,7 @@
 mod certs;
 mod client;
 mod cluster;
+mod command;
 mod envoy;
 mod http;
 mod ports;
@@ -18,6 +19,7 @@ pub use self::{
     certs::{Authority, Identity},
     client::{Client, Request, Verdict},
     cluster::Cluster,
+    command::{Ran, command, sluicegate},
     envoy::Envoy,
     http::{Metrics, Reply, get, post},
     ports::free_port,
@@ -25,7 +27,7 @@ pub use self::{
     proxy::{Link, Proxy},
     redis::Redis,
     sentinel::Sentinels,
-    server::{Server, ServerBuilder},
+    server::{BINARY, Server, ServerBuilder},
     wait::{PATIENCE, clear_of_window_edge, eventually, within},
 };
 

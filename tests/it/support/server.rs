@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::{Client, Cluster, Metrics, Process, Redis, Sentinels, Signal, free_port, get};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_sluicegate");
+pub const BINARY: &str = env!("CARGO_BIN_EXE_sluicegate");
 const RULES_FILE: &str = "rules.yaml";
 
 /// Derefs to its [`Process`], for the log, signals and memory.

@@ -1,0 +1,207 @@
+//! A lean client for any rate-limit service.
+
+mod grpc;
+mod json;
+
+use std::{fmt, path::PathBuf, rc::Rc, str::FromStr, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail};
+use bytes::{Bytes, BytesMut};
+use http::uri::Authority;
+use rustls::pki_types::ServerName;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpStream, UnixStream},
+};
+use tokio_rustls::TlsConnector;
+
+pub use self::grpc::Grpc;
+use self::json::Json;
+use crate::{
+    proto::rls::{RateLimitRequest, rate_limit_response::Code},
+    tls::ClientFiles,
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Keeps a run from spinning while its server is down.
+const REDIAL_PAUSE: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    Tcp(Authority),
+    Unix(PathBuf),
+}
+
+impl FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let path = ["unix://", "unix:"].iter().find_map(|scheme| text.strip_prefix(scheme));
+        match (path, text.parse::<Authority>()) {
+            (Some(path), _) => Ok(Self::Unix(path.into())),
+            _ if text.starts_with('/') => Ok(Self::Unix(text.into())),
+            (_, Ok(authority)) if authority.port_u16().is_some() && !text.contains('@') => Ok(Self::Tcp(authority)),
+            _ => Err("write HOST:PORT, [IPV6]:PORT or unix:PATH, with no http:// before it"),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(authority) => write!(f, "{authority}"),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Grpc,
+    /// `POST /json` over HTTP/1.1.
+    Json,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Tls {
+    pub files: ClientFiles,
+    /// The name that the server's certificate must have, if it is not the address's host.
+    pub server_name: Option<String>,
+}
+
+/// One server, and how to reach it.
+#[derive(Clone)]
+pub struct Target {
+    address: Address,
+    authority: Authority,
+    protocol: Protocol,
+    tls: Option<(TlsConnector, ServerName<'static>)>,
+    /// How long a call may take. A gRPC server is told.
+    timeout: Duration,
+}
+
+trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+impl Target {
+    pub fn new(address: Address, protocol: Protocol, tls: Option<&Tls>, timeout: Duration) -> Result<Self> {
+        let authority = match &address {
+            Address::Tcp(authority) => authority.clone(),
+            Address::Unix(_) => Authority::from_static("localhost"),
+        };
+        let secure = |tls: &Tls| -> Result<_> {
+            let mut config = tls.files.load()?;
+            config.alpn_protocols = vec![if protocol == Protocol::Grpc { "h2" } else { "http/1.1" }.into()];
+            let name = tls.server_name.as_deref().unwrap_or(authority.host().trim_matches(['[', ']']));
+            let name = ServerName::try_from(name.to_owned()).with_context(|| format!("{name:?} is no server name"))?;
+            Ok((TlsConnector::from(Arc::new(config)), name))
+        };
+        Ok(Self { tls: tls.map(secure).transpose()?, address, authority, protocol, timeout })
+    }
+
+    /// Opens a socket and runs `handshake` on it, within [`CONNECT_TIMEOUT`].
+    async fn connect<T>(&self, handshake: impl AsyncFnOnce(Box<dyn Socket>) -> Result<T>) -> Result<T> {
+        let attempt = async {
+            let mut socket: Box<dyn Socket> = match &self.address {
+                Address::Unix(path) => Box::new(UnixStream::connect(path).await?),
+                Address::Tcp(authority) => {
+                    let stream = TcpStream::connect(authority.as_str()).await?;
+                    stream.set_nodelay(true)?;
+                    Box::new(stream)
+                }
+            };
+            if let Some((connector, name)) = &self.tls {
+                socket = Box::new(connector.connect(name.clone(), socket).await.context("the TLS handshake failed")?);
+            }
+            handshake(socket).await
+        };
+        // Boxed, so that the future of every call does not carry room for a TLS handshake.
+        let connected = Box::pin(tokio::time::timeout(CONNECT_TIMEOUT, attempt)).await;
+        connected
+            .unwrap_or_else(|_| Err(anyhow!("no answer in {CONNECT_TIMEOUT:?}")))
+            .with_context(|| format!("cannot connect to {}", self.address))
+    }
+}
+
+/// The means to have one call in flight. It connects again when its connection has ended.
+pub enum Caller {
+    Grpc(Grpc),
+    Json(Json),
+}
+
+/// The part of an answer that a benchmark needs. The rest is skipped undecoded.
+#[derive(prost::Message)]
+struct Verdict {
+    #[prost(enumeration = "Code", tag = "1")]
+    overall_code: i32,
+}
+
+impl Caller {
+    /// Opens a connection, which `callers` callers share. HTTP/1.1 needs one for each.
+    pub async fn connect(target: &Target, callers: usize) -> Result<Vec<Self>> {
+        match target.protocol {
+            Protocol::Grpc => {
+                let shared = Grpc::connect(target).await?;
+                Ok((0..callers).map(|_| Self::Grpc(shared.clone())).collect())
+            }
+            Protocol::Json => {
+                let (target, mut all) = (Rc::new(target.clone()), Vec::new());
+                for _ in 0..callers {
+                    all.push(Self::Json(Json::connect(target.clone()).await?));
+                }
+                Ok(all)
+            }
+        }
+    }
+
+    /// Writes the body for [`Caller::is_refused`] in the spare room of `buffer`.
+    pub fn encode(&self, request: &RateLimitRequest, buffer: &mut BytesMut) -> Bytes {
+        match self {
+            Self::Grpc(_) => Grpc::encode(request, buffer),
+            Self::Json(_) => Json::encode(request, buffer),
+        }
+    }
+
+    pub async fn is_refused(&mut self, body: Bytes) -> Result<bool> {
+        match self {
+            Self::Grpc(grpc) => is_refusal(grpc.call::<Verdict>(body).await?.overall_code),
+            Self::Json(json) => json.is_refused(body).await,
+        }
+    }
+}
+
+pub fn is_refusal(overall_code: i32) -> Result<bool> {
+    match Code::try_from(overall_code) {
+        Ok(Code::Ok) => Ok(false),
+        Ok(Code::OverLimit) => Ok(true),
+        _ => bail!("the answer is neither OK nor OVER_LIMIT"),
+    }
+}
+
+/// Passes on the result of connecting again, after a pause if that failed.
+async fn redial<T>(connecting: impl Future<Output = Result<T>>) -> Result<T> {
+    let connected = connecting.await;
+    if connected.is_err() {
+        tokio::time::sleep(REDIAL_PAUSE).await;
+    }
+    connected
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_read_as_people_write_them() {
+        for path in ["unix:/run/rls", "unix:///run/rls", "/run/rls"] {
+            assert_eq!(path.parse(), Ok(Address::Unix("/run/rls".into())));
+        }
+        for host in ["rls:8081", "[::1]:8081", "127.0.0.1:1"] {
+            assert_eq!(host.parse::<Address>().unwrap().to_string(), host);
+        }
+        for bad in ["", "rls", "http://rls:8081", "::1:8081", "rls:99999", "user:secret@rls:1"] {
+            assert!(bad.parse::<Address>().is_err(), "{bad}");
+        }
+    }
+}

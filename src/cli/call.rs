@@ -1,0 +1,163 @@
+//! `sluicegate call`: asks a running server, as Envoy would.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use bytes::BytesMut;
+use serde::Serialize;
+
+use super::{
+    output::{self, Format, Outcome},
+    remote::{DEFAULT_GRPC, Remote},
+};
+use crate::{
+    bench::client::{Address, Grpc, Protocol, is_refusal},
+    call::Descriptor,
+    limit::{Keyword, Unit, Window},
+    proto::{
+        common::{
+            RateLimitDescriptor,
+            rate_limit_descriptor::{Entry, RateLimitOverride},
+        },
+        rls::{RateLimitRequest, RateLimitResponse, rate_limit_response::DescriptorStatus},
+    },
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The domain of the rules to apply
+    domain: String,
+    /// Entries joined by commas, such as user=a,path=/x. Write any byte as %XX
+    #[arg(required = true, value_name = "DESCRIPTOR")]
+    descriptors: Vec<Descriptor>,
+    /// The gRPC listener: HOST:PORT or unix:PATH
+    #[arg(long, short, value_name = "ADDRESS", default_value = DEFAULT_GRPC)]
+    server: Address,
+    /// The request's hits_addend: what the call costs, where 0 means 1
+    #[arg(long, value_name = "N", conflicts_with_all = ["cost", "refund"])]
+    hits: Option<u32>,
+    /// Each descriptor's own hits_addend, as in a usage report. 0 checks without spending
+    #[arg(long, value_name = "N", conflicts_with = "refund")]
+    cost: Option<u64>,
+    /// Give this much back to each descriptor's counters
+    #[arg(long, value_name = "N")]
+    refund: Option<u64>,
+    /// Override each descriptor's limit, such as 100/minute
+    #[arg(long, value_name = "N/UNIT", value_parser = limit)]
+    limit: Option<RateLimitOverride>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+fn limit(text: &str) -> Result<RateLimitOverride, &'static str> {
+    let read = || {
+        let (rate, unit) = text.split_once('/')?;
+        let unit = Unit::from_word(unit).filter(|&unit| unit != Unit::Week)?.number();
+        Some(RateLimitOverride { requests_per_unit: rate.trim().parse().ok()?, unit, unit_multiplier: None })
+    };
+    read().ok_or("write a number, a slash, and one of second, minute, hour, day, month and year")
+}
+
+#[derive(Serialize)]
+struct Report {
+    code: &'static str,
+    statuses: Vec<Status>,
+    headers: BTreeMap<String, String>,
+}
+
+#[derive(Serialize)]
+struct Status {
+    descriptor: String,
+    code: &'static str,
+    limit: Option<Limit>,
+    remaining: u32,
+    reset_seconds: Option<i64>,
+}
+
+#[derive(Serialize)]
+struct Limit {
+    requests_per_unit: u32,
+    unit: &'static str,
+    unit_multiplier: u32,
+    name: Option<String>,
+    #[serde(skip)]
+    window: Window,
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let (target, timeout) = (args.remote.target(args.server.clone(), Protocol::Grpc)?, args.remote.timeout);
+    let body = Grpc::encode(&args.request(), &mut BytesMut::new());
+    let response: RateLimitResponse = super::block_on(async {
+        let mut client = Grpc::connect(&target).await?;
+        let answer = tokio::time::timeout(timeout, client.call(body)).await;
+        answer.ok().with_context(|| format!("no answer from {} in {timeout:?}", args.server))?
+    })?;
+    let refused = is_refusal(response.overall_code)?;
+    ensure!(response.statuses.len() <= args.descriptors.len(), "the answer has more statuses than were asked for");
+    let report = Report {
+        code: response.overall_code().as_str_name(),
+        statuses: args.descriptors.iter().zip(response.statuses).map(Status::from).collect(),
+        headers: response.response_headers_to_add.into_iter().map(|header| (header.key, header.value)).collect(),
+    };
+    args.format.print(&report, || text(&report))?;
+    Ok(Outcome::of(!refused))
+}
+
+impl Args {
+    fn request(&self) -> RateLimitRequest {
+        let descriptors = self.descriptors.iter().map(|descriptor| RateLimitDescriptor {
+            entries: descriptor
+                .entries
+                .iter()
+                .map(|it| Entry { key: it.key.clone(), value: it.value.clone() })
+                .collect(),
+            limit: self.limit,
+            hits_addend: self.cost.or(self.refund),
+            is_negative_hits: self.refund.is_some(),
+        });
+        let (domain, hits_addend) = (self.domain.clone().into(), self.hits.unwrap_or_default());
+        RateLimitRequest { domain, descriptors: descriptors.collect(), hits_addend }
+    }
+}
+
+impl From<(&Descriptor, DescriptorStatus)> for Status {
+    fn from((descriptor, status): (&Descriptor, DescriptorStatus)) -> Self {
+        let code = status.code().as_str_name();
+        let limit = status.current_limit.and_then(|limit| {
+            let window = Window::new(Unit::from_number(limit.unit)?, limit.unit_multiplier.unwrap_or(1), None);
+            Some(Limit {
+                requests_per_unit: limit.requests_per_unit,
+                unit: window.unit().word(),
+                unit_multiplier: window.multiplier(),
+                name: Some(limit.name).filter(|name| !name.is_empty()),
+                window,
+            })
+        });
+        let reset_seconds = status.duration_until_reset.map(|reset| reset.seconds);
+        Self { descriptor: descriptor.to_string(), code, limit, remaining: status.limit_remaining, reset_seconds }
+    }
+}
+
+fn text(report: &Report) -> String {
+    let row = |status: &Status| {
+        let (limit, remaining) = match &status.limit {
+            Some(Limit { requests_per_unit, window, name, .. }) => {
+                let name = name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+                (format!("{requests_per_unit} per {window}{name}"), status.remaining.to_string())
+            }
+            None if status.remaining == u32::MAX => ("unlimited".into(), String::new()),
+            None => ("none".into(), String::new()),
+        };
+        let reset = status.reset_seconds.map(|seconds| format!("{:#}", jiff::SignedDuration::from_secs(seconds)));
+        [status.descriptor.clone(), status.code.into(), limit, remaining, reset.unwrap_or_default()]
+    };
+    let mut lines = vec![report.code.to_owned()];
+    if !report.statuses.is_empty() {
+        let headings = ["DESCRIPTOR", "CODE", "LIMIT", ">REMAINING", ">RESET"];
+        lines.push(output::table(&headings, report.statuses.iter().map(row)));
+    }
+    lines.extend(report.headers.iter().map(|(name, value)| output::safe(&format!("{name}: {value}"))));
+    lines.join("\n")
+}

@@ -1,0 +1,245 @@
+//! `sluicegate simulate`: what some rules would have done to recorded traffic.
+
+use std::{
+    io::Write as _,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use indicatif::HumanCount;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    logs::{Logs, Overview, part, timestamp},
+    output::{self, Format, Outcome},
+    values::positive_duration,
+};
+use crate::{
+    limiter::Options,
+    rules::{self, Rules},
+    traffic::{
+        mapping::Calls,
+        replay::Replay,
+        summary::{self, Changes, Comparison, Summary, Tally},
+    },
+};
+
+/// Under `--each`, lines are printed when they fill this many bytes.
+const CHUNK: usize = 64 << 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The rules to try: a file or a folder
+    #[arg(long, value_name = "PATH")]
+    rules: PathBuf,
+    /// Other rules, such as those in force, to show who is newly refused
+    #[arg(long, value_name = "PATH")]
+    baseline: Option<PathBuf>,
+    /// The domain of the calls [default: the rules' only domain]
+    #[arg(long)]
+    domain: Option<String>,
+    #[command(flatten)]
+    logs: Logs,
+    /// Print each call's verdict and delay in place of the summary: as CSV, or with --json one object a line
+    #[arg(long)]
+    each: bool,
+    #[command(flatten)]
+    format: Format,
+    /// Envoy's timeout for a call, which bounds the wait in a leaky bucket
+    #[arg(long, value_name = "TIME", default_value = "20ms", value_parser = positive_duration, help_heading = LIVE)]
+    timeout: Duration,
+    /// MAX_HOLD [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = positive_duration, help_heading = LIVE)]
+    max_hold: Option<Duration>,
+    /// RULES_OVERLAY, for --rules alone
+    #[arg(long, value_name = "FILE", help_heading = LIVE)]
+    overlay: Option<PathBuf>,
+    /// MERGE_DOMAIN_CONFIG
+    #[arg(long, help_heading = LIVE)]
+    merge_domains: bool,
+    /// QUOTA_MODE
+    #[arg(long, help_heading = LIVE)]
+    quota_mode: bool,
+    /// STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT
+    #[arg(long, value_name = "BOOL", help_heading = LIVE)]
+    stop_increment_when_over: Option<bool>,
+}
+
+const LIVE: &str = "As set on Envoy and the server";
+
+#[derive(Serialize)]
+struct Report {
+    log: Overview,
+    #[serde(flatten)]
+    summary: Summary,
+    baseline: Option<Comparison>,
+}
+
+/// One line of `--each`.
+#[derive(Serialize)]
+struct Verdict<'a> {
+    time: Timestamp,
+    file: &'a str,
+    line: u64,
+    refused: bool,
+    delay_ms: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    baseline_refused: Option<bool>,
+    /// With spaces between. Each is in printable ASCII.
+    descriptors: String,
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let rules = args.load(&args.rules, args.overlay.as_deref())?;
+    let baseline = args.baseline.as_deref().map(|path| args.load(path, None)).transpose()?;
+    let domain = args.domain(&rules)?;
+    let report = super::block_on(args.replay(&rules, baseline, &domain))?;
+    if !args.each {
+        args.format.print(&report, || text(&report))?;
+    }
+    let limits = rules.all().iter().filter(|rule| *rule.domain == domain).flat_map(|rule| &rule.limits);
+    let smooth = limits.filter(|limit| limit.algorithm != Default::default());
+    report.log.warn(Duration::from_micros(smooth.map(|limit| limit.window.period()).min().unwrap_or(u64::MAX)));
+    if report.summary.unmatched == report.summary.calls {
+        output::remark("warning: no call matched a rule; `sluicegate explain` shows why a descriptor does not");
+    }
+    Ok(Outcome::of(report.baseline.map_or(report.summary.refused, |changes| changes.newly_refused) == 0))
+}
+
+impl Args {
+    fn load(&self, path: &Path, overlay: Option<&Path>) -> Result<Arc<Rules>> {
+        match rules::files::load(path, overlay, self.merge_domains) {
+            Ok(rules) => Ok(rules.into()),
+            Err(problems) => bail!("the rules do not load:\n{problems}"),
+        }
+    }
+
+    fn domain(&self, rules: &Rules) -> Result<String> {
+        let mut names: Vec<_> = rules.domains().map(|domain| &**domain.name()).collect();
+        names.sort_unstable();
+        let only = names.first().copied().filter(|_| names.len() == 1);
+        let domain = self.domain.as_deref().or(only).filter(|domain| names.contains(domain));
+        ensure!(!names.is_empty(), "there are no rules in {}", self.rules.display());
+        domain
+            .map(Into::into)
+            .with_context(|| format!("--domain must be one of the rules': {:.1000}", names.join(", ")))
+    }
+
+    async fn replay(&self, rules: &Arc<Rules>, baseline: Option<Arc<Rules>>, domain: &str) -> Result<Report> {
+        let usual = Options::default();
+        let options = Options {
+            max_hold: self.max_hold.unwrap_or(usual.max_hold),
+            quota_mode: self.quota_mode,
+            stop_increment_when_over: self.stop_increment_when_over,
+            ..usual
+        };
+        let start = |rules| Replay::new(rules, options.clone(), Some(self.timeout));
+        let (replay, baseline, mapping) = (start(rules.clone()), baseline.map(start), self.logs.mapping());
+        let ((mut stream, bar), mut calls) = (self.logs.open(&mapping)?, Calls::new(&mapping, domain));
+        let (mut tally, mut changes) = (Tally::default(), Changes::default());
+        let mut lines = self.each.then(|| Lines::new(self.format));
+        while let Some((file, event)) = stream.next_event()? {
+            let Some(call) = calls.make(&event.values, event.hits) else { continue };
+            let answer = replay.check(event.time, call).await?;
+            tally.count(call, &answer);
+            let mut baseline_refused = None;
+            if let Some(baseline) = &baseline {
+                let before = baseline.check(event.time, call).await?;
+                changes.count(call, &before, &answer);
+                baseline_refused = Some(before.refused);
+            }
+            if let Some(lines) = &mut lines {
+                let descriptors = Vec::from_iter(call.descriptors.iter().map(ToString::to_string)).join(" ");
+                let (time, delay_ms) = (timestamp(event.time), summary::millis(summary::delay(&answer)));
+                let (line, refused) = (event.line, answer.refused);
+                lines.push(&Verdict { time, file, line, refused, delay_ms, baseline_refused, descriptors })?;
+                if lines.pending.len() >= CHUNK {
+                    bar.suspend(|| lines.print())?;
+                }
+            }
+        }
+        bar.finish_and_clear();
+        lines.as_mut().map(Lines::print).transpose()?;
+        Ok(Report {
+            log: self.logs.overview(stream, &calls)?,
+            summary: tally.summary(rules, self.logs.top),
+            baseline: baseline.map(|_| changes.comparison(self.logs.top)),
+        })
+    }
+}
+
+/// The output of `--each`.
+struct Lines {
+    format: Format,
+    is_first: bool,
+    pending: Vec<u8>,
+}
+
+impl Lines {
+    fn new(format: Format) -> Self {
+        Self { format, is_first: true, pending: Vec::new() }
+    }
+
+    fn push(&mut self, verdict: &Verdict<'_>) -> Result<()> {
+        if self.format.json {
+            serde_json::to_writer(&mut self.pending, verdict)?;
+            return Ok(writeln!(self.pending)?);
+        }
+        let mut writer = csv::WriterBuilder::new();
+        writer.buffer_capacity(256).has_headers(std::mem::take(&mut self.is_first));
+        Ok(writer.from_writer(&mut self.pending).serialize(verdict)?)
+    }
+
+    fn print(&mut self) -> Result<()> {
+        if self.pending.is_empty() {
+            Ok(())
+        } else {
+            output::stream(String::from_utf8(std::mem::take(&mut self.pending))?)
+        }
+    }
+}
+
+fn text(Report { log, summary, baseline }: &Report) -> String {
+    let (count, calls) = (|count: u64| HumanCount(count).to_string(), summary.calls);
+    let mut totals = format!("{}\nRefused: {}", log.text(calls), part(summary.refused, calls));
+    if summary.delayed > 0 {
+        totals += &format!("\nDelayed: {}, by up to {} ms", part(summary.delayed, calls), summary.longest_delay_ms);
+    }
+    if summary.unmatched > 0 {
+        totals += &format!("\nMatched no rule: {}", part(summary.unmatched, calls));
+    }
+    let mut sections = vec![totals];
+    if !summary.rules.is_empty() {
+        let rows = summary.rules.iter().map(|rule| {
+            let limits = rule.limits.join("; ") + if rule.shadow { " (shadow)" } else { "" };
+            let callers = count(rule.callers_refused as u64);
+            [rule.rule.clone(), limits, count(rule.calls), part(rule.refused, rule.calls), callers]
+        });
+        sections.push(output::table(&["RULE", "LIMIT", ">CALLS", ">REFUSED", ">CALLERS REFUSED"], rows));
+    }
+    let most_refused =
+        summary.rules.iter().flat_map(|rule| rule.most_refused.iter().map(|caller| (&rule.rule, caller)));
+    let rows = Vec::from_iter(most_refused.map(|(rule, it)| [it.descriptor.clone(), rule.clone(), count(it.refused)]));
+    if !rows.is_empty() {
+        sections.push(output::table(&["MOST REFUSED", "RULE", ">REFUSED"], rows));
+    }
+    if let Some(changes) = baseline {
+        sections.push(format!(
+            "Refused by the baseline: {}\nNewly allowed: {}\nNewly refused: {}\nCallers newly refused: {}, of which \
+             the baseline never refused {}",
+            part(changes.refused_before, calls),
+            part(changes.newly_allowed, calls),
+            part(changes.newly_refused, calls),
+            count(changes.callers_newly_refused as u64),
+            count(changes.callers_never_refused_before as u64),
+        ));
+        if !changes.most_newly_refused.is_empty() {
+            let rows = changes.most_newly_refused.iter().map(|it| [it.descriptor.clone(), count(it.refused)]);
+            sections.push(output::table(&["NEWLY REFUSED", ">CALLS"], rows));
+        }
+    }
+    sections.join("\n\n")
+}

@@ -1,0 +1,174 @@
+//! Reads one access log, in whichever format it is, and gives the wanted fields of each line.
+
+mod field;
+mod json;
+mod table;
+mod text;
+pub mod time;
+
+use std::{
+    collections::BTreeSet,
+    io::{BufRead, BufReader, Cursor, Read},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+use smallvec::SmallVec;
+
+pub use self::field::Field;
+use self::{
+    json::Json,
+    table::{Header, Table},
+    text::Text,
+};
+
+/// The longest line, in bytes.
+const MAX_LINE: u64 = 1 << 20;
+/// The format is told from this many bytes, which reach past a proxy's start-up messages.
+const HEAD: u64 = 256 << 10;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+type Input = BufReader<Box<dyn Read>>;
+
+/// Reads a format that has one request on each line.
+trait Reader {
+    /// Sets every cell, or says what is wrong with the line.
+    fn read(&self, line: &[u8], cells: &mut Cells) -> Result<(), String>;
+}
+
+/// The current line's value for each source of each wanted field.
+struct Cells(Vec<Vec<u8>>);
+
+impl Cells {
+    /// Logs write a dash for a value that is absent.
+    fn set(&mut self, cell: usize, value: &[u8]) {
+        let value = value.trim_ascii();
+        if value == b"-" { b"" } else { value }.clone_into(&mut self.0[cell]);
+    }
+}
+
+pub struct Line {
+    pub number: u64,
+    /// Why it cannot be read.
+    pub fault: Option<String>,
+}
+
+pub struct Log {
+    format: Format,
+    fields: Vec<Field>,
+    cells: Cells,
+    /// The fields that the log has. Those of a JSON log are from its first lines.
+    pub names: Vec<String>,
+}
+
+enum Format {
+    Lines { reader: Box<dyn Reader>, input: Input, line: Vec<u8>, number: u64 },
+    Table(Box<Table>),
+}
+
+impl Log {
+    /// The first of `fields` is the time. The input may be compressed with gzip.
+    pub fn open(input: impl Read + 'static, fields: Vec<Field>) -> Result<Self> {
+        let (magic, mut input) = peek(input, GZIP_MAGIC.len() as u64)?;
+        if magic == GZIP_MAGIC {
+            input = Box::new(MultiGzDecoder::new(input));
+        }
+        let (head, input) =
+            peek(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input), HEAD)?;
+        ensure!(!head.trim_ascii().is_empty(), "it is empty");
+        let input = BufReader::with_capacity(64 << 10, input);
+        let wanted: Vec<_> = fields.iter().flat_map(|field| &field.sources).map(|(name, _)| name.clone()).collect();
+        let mut cells = Cells(vec![Vec::new(); wanted.len()]);
+
+        let lines = || head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+        let json_names = Vec::from_iter(lines().flat_map(Json::names).collect::<BTreeSet<_>>());
+        let json: (Box<dyn Reader>, _, _) = (Box::new(Json { wanted: wanted.clone() }), json_names, 1);
+        let texts = [&text::ENVOY, &text::ISTIO, &text::COMBINED]
+            .map(|layout| (Box::new(Text::new(layout, &wanted)) as _, layout.names(), fields.len()));
+        let votes = texts
+            .into_iter()
+            .chain([json])
+            .map(|format| (lines().filter(|line| format.0.read(line, &mut cells).is_ok()).count(), format));
+        // A JSON line may leave out any field but the time, so the others need not be among the first lines.
+        let (format, names, required) = match votes.filter(|(votes, _)| *votes > 0).max_by_key(|(votes, _)| *votes) {
+            Some((_, (reader, names, required))) => {
+                (Format::Lines { reader, input, line: Vec::new(), number: 0 }, names, required)
+            }
+            None => {
+                let header = Header::find(&head, &fields[0]).with_context(|| unknown_format(&head, &fields[0]))?;
+                let names = header.names.clone();
+                (Format::Table(Box::new(Table::new(input, header, &wanted)?)), names, fields.len())
+            }
+        };
+        if let Some(missing) = fields[..required].iter().find(|field| !field.is_among(&names)) {
+            bail!("it has no field {missing}. Its fields are {:.1000}", names.join(", "));
+        }
+        Ok(Self { format, fields, cells, names })
+    }
+
+    /// Moves to the next line that is not blank.
+    pub fn next_line(&mut self) -> Result<Option<Line>> {
+        match &mut self.format {
+            Format::Table(table) => table.next_line(&mut self.cells),
+            Format::Lines { reader, input, line, number } => loop {
+                line.clear();
+                *number += 1;
+                let fault = match input.take(MAX_LINE).read_until(b'\n', line)? as u64 {
+                    0 => return Ok(None),
+                    MAX_LINE if !line.ends_with(b"\n") => {
+                        input.skip_until(b'\n')?;
+                        Some(format!("it is longer than {MAX_LINE} bytes"))
+                    }
+                    _ if line.trim_ascii().is_empty() => continue,
+                    // Files that were joined keep their byte order marks.
+                    _ => reader
+                        .read(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii(), &mut self.cells)
+                        .err(),
+                };
+                return Ok(Some(Line { number: *number, fault }));
+            },
+        }
+    }
+
+    /// The line's value of each wanted field. An absent one is empty.
+    pub fn values(&self) -> SmallVec<[&[u8]; 8]> {
+        let mut rest = &self.cells.0[..];
+        let value = |field: &Field| {
+            let cells = rest.split_off(..field.sources.len()).expect("each source has a cell");
+            let found = cells.iter().zip(&field.sources).find(|(cell, _)| !cell.is_empty());
+            found.map_or(&[][..], |(cell, (_, cut))| cut(cell))
+        };
+        self.fields.iter().map(value).collect()
+    }
+
+    /// The start of the line, to show to the user.
+    pub fn excerpt(&self) -> String {
+        match &self.format {
+            Format::Table(table) => excerpt(&table.last_text()),
+            Format::Lines { line, .. } => excerpt(line),
+        }
+    }
+}
+
+fn excerpt(line: &[u8]) -> String {
+    format!("{:.120}", String::from_utf8_lossy(line.trim_ascii()))
+}
+
+/// Up to `length` bytes from the start, and the whole input again.
+fn peek(mut input: impl Read + 'static, length: u64) -> Result<(Vec<u8>, Box<dyn Read>)> {
+    let mut head = Vec::new();
+    input.by_ref().take(length).read_to_end(&mut head)?;
+    Ok((head.clone(), Box::new(Cursor::new(head).chain(input))))
+}
+
+fn unknown_format(head: &[u8], time: &Field) -> String {
+    if !head.contains(&b'\n') && head.trim_ascii().contains(&b'\r') {
+        return "its lines end in CR alone; save it with LF or CRLF".into();
+    }
+    format!(
+        "it is not one JSON object a line, Envoy's or Istio's default text, the combined log format, or CSV with a \
+         header that has the column {time} (name another with --time). It starts: {}",
+        excerpt(head.trim_ascii_start().split(|&byte| byte == b'\n').next().unwrap_or_default())
+    )
+}

@@ -1,0 +1,154 @@
+//! How the fields of a log's line become a call.
+
+use std::{fmt, str::FromStr};
+
+use bytes::{Bytes, BytesMut};
+use smallvec::SmallVec;
+
+use super::{
+    log::{Field, time},
+    template::{Template, Value},
+};
+use crate::{
+    call::{Call, Descriptor, Entry},
+    limit::Micros,
+};
+
+/// A descriptor whose blanks name fields: `user={x_user},site=all`. A key alone is short for `key={key}`.
+#[derive(Clone, Debug)]
+pub struct Shape {
+    text: String,
+    pub template: Template<Field>,
+}
+
+impl FromStr for Shape {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let spell_out = |entry: &str| if entry.contains('=') { entry.into() } else { format!("{entry}={{{entry}}}") };
+        let entries: Vec<_> = text.split(',').map(str::trim).map(spell_out).collect();
+        Ok(Self { text: text.into(), template: entries.join(",").parse()? })
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl Shape {
+    fn fields(&self) -> impl Iterator<Item = &Field> {
+        self.template.0.iter().flat_map(|(_, value)| &value.blanks).map(|(_, field)| field)
+    }
+}
+
+/// What a line holds for a replay, in little room.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Event {
+    pub time: Micros,
+    pub line: u64,
+    pub hits: u32,
+    pub values: Values,
+}
+
+/// The value of each blank of each shape, after its length.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Values(Box<[u8]>);
+
+impl Values {
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            let (length, after) = rest.split_first_chunk()?;
+            rest = after;
+            rest.split_off(..u32::from_ne_bytes(*length) as usize)
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub shapes: Vec<Shape>,
+    pub time: Field,
+    /// The field with the request's `hits_addend`.
+    pub hits: Option<Field>,
+}
+
+impl Mapping {
+    /// The time, the hits if they are wanted, and then each blank.
+    pub fn fields(&self) -> Vec<Field> {
+        [&self.time].into_iter().chain(&self.hits).chain(self.shapes.iter().flat_map(Shape::fields)).cloned().collect()
+    }
+
+    /// Takes the values of [`Mapping::fields`], where an absent one is empty. An error says what is unreadable.
+    pub fn event(&self, line: u64, values: &[&[u8]], times: &mut time::Parser) -> Result<Event, String> {
+        let (time, mut values) = (times.parse(values[0])?, &values[1..]);
+        let hits = match self.hits.as_ref().and_then(|_| values.split_off_first()) {
+            None | Some([]) => 0,
+            Some(hits) => {
+                let hits = String::from_utf8_lossy(hits);
+                hits.parse().map_err(|_| format!("the hits \"{hits:.40}\" are not a whole number below 2^32"))?
+            }
+        };
+        let mut packed = Vec::with_capacity(values.iter().map(|value| size_of::<u32>() + value.len()).sum());
+        for value in values {
+            packed.extend((value.len() as u32).to_ne_bytes());
+            packed.extend(*value);
+        }
+        Ok(Event { time, line, hits, values: Values(packed.into()) })
+    }
+
+    /// For each shape, its descriptor. As in Envoy, there is none if one of its values is absent.
+    fn descriptors(&self, values: &Values, buffer: &mut BytesMut) -> impl Iterator<Item = Option<Descriptor>> {
+        let mut values = values.iter();
+        self.shapes.iter().map(move |shape| {
+            let mut is_whole = true;
+            let mut fill = |_: &Field, out: &mut BytesMut| {
+                let value = values.next().unwrap_or_default();
+                is_whole &= !value.is_empty();
+                out.extend_from_slice(value);
+            };
+            let entry =
+                |(key, value): &(Bytes, Value<Field>)| Entry { key: key.clone(), value: value.fill(buffer, &mut fill) };
+            let entries = shape.template.0.iter().map(entry).collect();
+            is_whole.then(|| Descriptor { entries, ..Descriptor::default() })
+        })
+    }
+}
+
+/// Makes the call of each event in turn, and keeps count of what the lines lacked.
+pub struct Calls<'a> {
+    mapping: &'a Mapping,
+    call: Call,
+    buffer: BytesMut,
+    /// How many lines had the fields of each shape.
+    pub formed: SmallVec<[u64; 4]>,
+}
+
+impl<'a> Calls<'a> {
+    pub fn new(mapping: &'a Mapping, domain: &str) -> Self {
+        let call = Call { domain: domain.to_owned().into(), ..Call::default() };
+        Self {
+            mapping,
+            call,
+            buffer: BytesMut::with_capacity(4_096),
+            formed: smallvec::smallvec![0; mapping.shapes.len()],
+        }
+    }
+
+    /// Envoy makes no call that would have no descriptors.
+    pub fn make(&mut self, values: &Values, hits: u32) -> Option<&Call> {
+        self.call.hits_addend = hits;
+        self.call.descriptors.clear();
+        for (descriptor, formed) in self.mapping.descriptors(values, &mut self.buffer).zip(&mut self.formed) {
+            *formed += u64::from(descriptor.is_some());
+            self.call.descriptors.extend(descriptor);
+        }
+        (!self.call.descriptors.is_empty()).then_some(&self.call)
+    }
+}

@@ -1,0 +1,180 @@
+//! What a replay adds up to: for each rule, how many calls it refused, and whose.
+
+use std::{cmp::Reverse, time::Duration};
+
+use foldhash::HashMap;
+use serde::Serialize;
+
+use crate::{
+    call::{Call, Descriptor},
+    limiter::{Answer, Status},
+    rules::{Rule, Rules},
+};
+
+/// Counts the answers of one rule set.
+#[derive(Default)]
+pub struct Tally {
+    calls: u64,
+    refused: u64,
+    delayed: u64,
+    longest_delay: Duration,
+    unmatched: u64,
+    /// By the rule's id.
+    rules: HashMap<usize, RuleTally>,
+}
+
+#[derive(Default)]
+struct RuleTally {
+    calls: u64,
+    /// Refusals by descriptor.
+    callers: HashMap<String, u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    pub calls: u64,
+    pub refused: u64,
+    /// Held by a leaky bucket.
+    pub delayed: u64,
+    pub longest_delay_ms: f64,
+    /// Calls in which no descriptor matched a rule.
+    pub unmatched: u64,
+    /// Those that matched, with the one that refused most first.
+    pub rules: Vec<RuleSummary>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RuleSummary {
+    pub rule: String,
+    pub limits: Vec<String>,
+    /// Its refusals are what it would do if it were enforced.
+    pub shadow: bool,
+    pub calls: u64,
+    pub refused: u64,
+    /// How many distinct descriptors it refused.
+    pub callers_refused: usize,
+    pub most_refused: Vec<Caller>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Caller {
+    pub descriptor: String,
+    pub refused: u64,
+}
+
+impl Tally {
+    pub fn count(&mut self, call: &Call, answer: &Answer) {
+        self.calls += 1;
+        self.refused += u64::from(answer.refused);
+        self.unmatched += u64::from(answer.statuses.iter().all(|status| status.rule.is_none()));
+        let delay = delay(answer);
+        self.delayed += u64::from(!delay.is_zero());
+        self.longest_delay = self.longest_delay.max(delay);
+        for (descriptor, status) in call.descriptors.iter().zip(&answer.statuses) {
+            let Some(rule) = answer.rule(status) else { continue };
+            let tally = self.rules.entry(rule.id).or_default();
+            tally.calls += 1;
+            // A quota that is used up refuses nothing while another has room.
+            if is_over(status) && (answer.refused || rule.shadow_mode) {
+                *tally.callers.entry(descriptor.to_string()).or_default() += 1;
+            }
+        }
+    }
+
+    /// Lists the `top` callers of each rule.
+    pub fn summary(self, rules: &Rules, top: usize) -> Summary {
+        let summarize = |(id, tally): (usize, RuleTally)| {
+            let rule = &rules.all()[id];
+            RuleSummary {
+                rule: rule.path_text(),
+                limits: limits(rule),
+                shadow: rule.shadow_mode,
+                calls: tally.calls,
+                refused: tally.callers.values().sum(),
+                callers_refused: tally.callers.len(),
+                most_refused: most_refused(tally.callers, top),
+            }
+        };
+        let mut rules: Vec<_> = self.rules.into_iter().map(summarize).collect();
+        rules.sort_by_cached_key(|rule| (Reverse((rule.refused, rule.calls)), rule.rule.clone()));
+        let Self { calls, refused, delayed, unmatched, .. } = self;
+        Summary { calls, refused, delayed, longest_delay_ms: millis(self.longest_delay), unmatched, rules }
+    }
+}
+
+/// Counts where two rule sets answer the same calls differently.
+#[derive(Default)]
+pub struct Changes {
+    refused_before: u64,
+    newly_refused: u64,
+    newly_allowed: u64,
+    callers: HashMap<String, u64>,
+    refused_callers_before: foldhash::HashSet<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    pub refused_before: u64,
+    pub newly_refused: u64,
+    pub newly_allowed: u64,
+    /// How many distinct descriptors had a call newly refused.
+    pub callers_newly_refused: usize,
+    /// How many of those the baseline never refused.
+    pub callers_never_refused_before: usize,
+    pub most_newly_refused: Vec<Caller>,
+}
+
+impl Changes {
+    pub fn count(&mut self, call: &Call, before: &Answer, after: &Answer) {
+        if before.refused {
+            self.refused_before += 1;
+            self.newly_allowed += u64::from(!after.refused);
+            self.refused_callers_before.extend(refusing(call, before).map(Descriptor::to_string));
+        } else if after.refused {
+            self.newly_refused += 1;
+            refusing(call, after).for_each(|descriptor| *self.callers.entry(descriptor.to_string()).or_default() += 1);
+        }
+    }
+
+    pub fn comparison(self, top: usize) -> Comparison {
+        let is_new = |caller: &&String| !self.refused_callers_before.contains(*caller);
+        Comparison {
+            refused_before: self.refused_before,
+            newly_refused: self.newly_refused,
+            newly_allowed: self.newly_allowed,
+            callers_newly_refused: self.callers.len(),
+            callers_never_refused_before: self.callers.keys().filter(is_new).count(),
+            most_newly_refused: most_refused(self.callers, top),
+        }
+    }
+}
+
+/// How long a leaky bucket holds the answer.
+pub fn delay(answer: &Answer) -> Duration {
+    answer.hold.as_ref().map_or(Duration::ZERO, |hold| hold.wait)
+}
+
+pub fn millis(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1e3
+}
+
+fn is_over(status: &Status) -> bool {
+    status.reading.as_ref().is_some_and(|reading| reading.over)
+}
+
+fn refusing<'a>(call: &'a Call, answer: &Answer) -> impl Iterator<Item = &'a Descriptor> {
+    call.descriptors.iter().zip(&answer.statuses).filter(|(_, status)| status.refused).map(|(descriptor, _)| descriptor)
+}
+
+fn limits(rule: &Rule) -> Vec<String> {
+    match &rule.limits[..] {
+        [] => vec![if rule.exempt { "exempt" } else { "unlimited" }.into()],
+        limits => limits.iter().map(ToString::to_string).collect(),
+    }
+}
+
+fn most_refused(callers: HashMap<String, u64>, top: usize) -> Vec<Caller> {
+    let mut callers: Vec<_> = callers.into_iter().map(|(descriptor, refused)| (Reverse(refused), descriptor)).collect();
+    callers.sort_unstable();
+    callers.into_iter().take(top).map(|(Reverse(refused), descriptor)| Caller { descriptor, refused }).collect()
+}

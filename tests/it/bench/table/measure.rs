@@ -1,0 +1,188 @@
+//! One contender's turn at one row, on fresh processes.
+
+use std::{
+    fs,
+    net::UdpSocket,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{
+    figures::{Figure, Figures},
+    rows::{AMPLE, FLOODERS, Row, Way},
+    servers::{Backend, Contender},
+};
+use crate::support::{Authority, Envoy, PATIENCE, Redis, Server, clear_of_window_edge};
+
+pub struct Bench {
+    /// Ours, which also sends the load.
+    pub binary: PathBuf,
+    seconds: f64,
+    load_core: usize,
+    server_core: usize,
+}
+
+impl Bench {
+    pub fn new(binary: PathBuf, seconds: f64) -> Self {
+        let allowed = sched_getaffinity(None).unwrap();
+        let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+        Self { binary, seconds, load_core: cores[0], server_core: cores[cores.len() - 1] }
+    }
+
+    pub fn has_two_cores(&self) -> bool {
+        self.load_core != self.server_core
+    }
+
+    pub async fn measure(&self, row: &Row, contender: Contender, program: &Path) -> Figures {
+        clear_of_window_edge(Duration::from_secs(86_400), PATIENCE + Duration::from_secs_f64(self.seconds)).await;
+        pin(&[self.load_core]);
+        let (backend, folder, authority) =
+            (Backend::start(row.store).await, TempDir::new().unwrap(), Authority::generate());
+        let (nodes, statsd) = (backend.nodes(), UdpSocket::bind("127.0.0.1:0").unwrap());
+        let (identity, socket) = (authority.issue(&["127.0.0.1"]), folder.path().join("grpc.sock"));
+        let mut server = contender
+            .prepare(program, row, &backend, folder.path())
+            .envs(&[("STATSD_PROTOCOL", "udp"), ("STATSD_PORT", &statsd.local_addr().unwrap().port().to_string())]);
+        if row.way == Way::Tls {
+            server = server.env("GRPC_SERVER_USE_TLS", "true");
+            server = server.env("GRPC_SERVER_TLS_CERT", &identity.cert).env("GRPC_SERVER_TLS_KEY", &identity.key);
+        } else if row.way == Way::UnixSocket {
+            server = server.env("GRPC_UDS", &socket);
+        }
+
+        pin(&[self.server_core, if row.uses_both_cores { self.load_core } else { self.server_core }]);
+        let (spawned, server) = (Instant::now(), server.spawn());
+        pin(&[self.load_core]);
+        contender.wait_until_ready(&server).await;
+        let start_time = spawned.elapsed();
+
+        let envoy = if row.way == Way::Envoy { Some(envoy_before(&server).await) } else { None };
+        let direct = match row.way {
+            Way::Tcp | Way::Envoy => format!("--server {}", server.grpc_address()),
+            Way::Tls => format!("--server {} --ca {}", server.grpc_address(), authority.cert.display()),
+            Way::UnixSocket => format!("--server unix:{}", socket.display()),
+            Way::Json => format!("--http --server 127.0.0.1:{}", server.ports.http),
+        };
+        let front = envoy.as_ref().map_or(direct.clone(), |envoy| format!("--http --server 127.0.0.1:{}", envoy.port));
+        let empty = Usage::of(&server, nodes);
+        let warm_up = self.load(row, &format!("{front} --calls {}", row.warm_up)).await;
+
+        let before = Usage::of(&server, nodes);
+        let reloads = async {
+            for version in (1..).take_while(|_| row.reloads) {
+                contender.write_rules(row, folder.path(), version);
+                tokio::time::sleep(Duration::from_secs(2)).await;
+            }
+            std::future::pending().await
+        };
+        let arguments = format!("{front} {} --warm-up 0 --duration {}", row.load, self.seconds);
+        // The load starts before the first reload keeps this thread busy.
+        let run = tokio::select! { biased; run = self.load(row, &arguments) => run, never = reloads => never };
+        let (after, resident) = (Usage::of(&server, nodes), server.resident_bytes());
+        self.check_answers(row, contender, &direct, &warm_up, &run).await;
+
+        let number = |pointer| run.pointer(pointer).and_then(Value::as_f64).unwrap();
+        let (calls, seconds) = (number("/ok") + number("/over_limit"), number("/seconds"));
+        let (on_redis, keys) = (!nodes.is_empty(), after.keys - empty.keys);
+        Figures::from([
+            (Figure::Rate, Some(number("/per_second"))),
+            (Figure::ServerCpu, Some((after.server_micros - before.server_micros) / calls)),
+            (Figure::RedisCpu, on_redis.then_some((after.redis_micros - before.redis_micros) / calls)),
+            (Figure::Scripts, on_redis.then_some((after.scripts - before.scripts) / seconds)),
+            (Figure::Memory, Some(resident as f64 / 1e6)),
+            (Figure::CounterBytes, (keys >= 1_000.0).then_some((after.redis_bytes - empty.redis_bytes) / keys)),
+            (Figure::P50, Some(number("/latency_us/p50"))),
+            (Figure::P99, Some(number("/latency_us/p99"))),
+            (Figure::Start, Some(start_time.as_secs_f64() * 1e3)),
+            (Figure::ServerBusy, Some((after.server_micros - before.server_micros) / seconds / 1e4)),
+            (Figure::LoadBusy, Some(number("/client_busy") * 100.0)),
+        ])
+    }
+
+    /// A server that answers without counting, or matches no rule, must not get a figure.
+    async fn check_answers(&self, row: &Row, contender: Contender, direct: &str, warm_up: &Value, run: &Value) {
+        let total = |field| warm_up[field].as_u64().unwrap() + run[field].as_u64().unwrap();
+        let passes = async |hits| self.load(row, &format!("{direct} --calls 1 --hits {hits}")).await["ok"] == 1;
+        let who = format!("{contender:?} in the row {}", row.name);
+        if row.limit != AMPLE {
+            assert_eq!(run["ok"], 0, "{who} let a refused caller through");
+            // Limitador reads and then writes, so it admits too many.
+            let is_right = total("ok") == FLOODERS * row.limit || contender == Contender::Limitador;
+            assert!(is_right, "{who} admitted {}", total("ok"));
+            return;
+        }
+        assert_eq!(total("over_limit"), 0, "{who} refused calls within the limit");
+        let has_shared_counter = row.descriptors.iter().any(|descriptor| !descriptor.contains('{'));
+        if has_shared_counter && row.option.is_empty() {
+            assert!(passes(AMPLE - total("ok")).await, "{who} counted too much");
+            assert!(!passes(1).await, "{who} counted too little");
+        } else {
+            assert!(!passes(AMPLE + 1).await, "{who} applied no limit");
+        }
+    }
+
+    /// The report of `sluicegate bench`. No call may fail.
+    async fn load(&self, row: &Row, arguments: &str) -> Value {
+        let mut command = tokio::process::Command::new(&self.binary);
+        command.args(["bench", "--json", "--timeout", "30s", "test"]).args(&row.descriptors);
+        let output = command.args(arguments.split_whitespace()).kill_on_drop(true).output().await.unwrap();
+        let [report, remarks] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+        assert!(output.status.success(), "the row {} failed with {arguments}:\n{report}{remarks}", row.name);
+        serde_json::from_str(&report).unwrap()
+    }
+}
+
+/// Confines this thread, and so the processes that it starts from now on.
+fn pin(cores: &[usize]) {
+    let mut set = CpuSet::new();
+    cores.iter().for_each(|&core| set.set(core));
+    sched_setaffinity(None, &set).unwrap();
+}
+
+/// An Envoy that answers each request itself, once the server has allowed it.
+async fn envoy_before(server: &Server) -> Envoy {
+    let mut config = Envoy::config(server.ports.grpc, "[{actions: [{remote_address: {}}]}]");
+    let manager = &mut config["static_resources"]["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"];
+    let route = manager["route_config"]["virtual_hosts"][0]["routes"][0].as_object_mut().unwrap();
+    route.remove("route");
+    route.insert("direct_response".into(), json!({"status": 200}));
+    Envoy::start(config).await
+}
+
+/// Running totals.
+struct Usage {
+    server_micros: f64,
+    redis_micros: f64,
+    scripts: f64,
+    redis_bytes: f64,
+    keys: f64,
+}
+
+impl Usage {
+    fn of(server: &Server, nodes: &[Redis]) -> Self {
+        let sum = |of: fn(&Redis) -> f64| nodes.iter().map(of).sum();
+        Self {
+            server_micros: cpu_micros(server.pid()),
+            redis_micros: sum(|node| cpu_micros(node.pid())),
+            scripts: sum(|node| calls_of(node, "eval") + calls_of(node, "evalsha")),
+            redis_bytes: sum(|node| node.info("used_memory").parse().unwrap()),
+            keys: sum(|node| node.query(&["DBSIZE"])),
+        }
+    }
+}
+
+/// The time for which the process's threads have run, from the scheduler's count of nanoseconds.
+fn cpu_micros(pid: u32) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+    let stats = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+    stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e3).sum()
+}
+
+fn calls_of(node: &Redis, command: &str) -> f64 {
+    let stats = node.info(&format!("cmdstat_{command}"));
+    stats.split(['=', ',']).nth(1).map_or(0.0, |calls| calls.parse().unwrap())
+}

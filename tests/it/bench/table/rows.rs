@@ -1,0 +1,212 @@
+//! The work that each row of the table does.
+
+use super::{
+    figures::Figure::{self, Memory, P50, P99, RedisCpu, ServerCpu},
+    servers::Contender::{self, Limitador, Reference},
+};
+
+/// Calls a day: more than any run sends.
+pub const AMPLE: u64 = 1_000_000_000;
+pub const FLOODERS: u64 = 50;
+const USERS: &str = "user=u{100000}";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Size {
+    Full,
+    /// Big numbers are cut down, to see only that the rows work.
+    Tiny,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Store {
+    Embedded,
+    Redis,
+    /// Behind a proxy that holds each reply for a millisecond or two.
+    DistantRedis,
+    Cluster,
+}
+
+/// How the load reaches the server.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    Tcp,
+    Tls,
+    UnixSocket,
+    Json,
+    Envoy,
+}
+
+#[derive(Clone)]
+pub struct Row {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub peers: &'static [Contender],
+    /// The leads over the better peer that we aim for.
+    pub targets: &'static [(Figure, f64)],
+    /// The row whose figures this one should stay near.
+    pub baseline: Option<&'static str>,
+    pub store: Store,
+    pub way: Way,
+    /// Templates of one entry each. Every key gets a rule.
+    pub descriptors: Vec<String>,
+    /// If there are any, each key gets a rule for each of these in place of one for any value.
+    pub rule_values: Vec<String>,
+    /// Calls a day.
+    pub limit: u64,
+    /// More of `rate_limit`, for Sluicegate alone.
+    pub option: &'static str,
+    pub environment: Vec<(&'static str, String)>,
+    /// More arguments for `sluicegate bench`.
+    pub load: String,
+    /// Calls before the measured time.
+    pub warm_up: u64,
+    pub reloads: bool,
+    pub uses_both_cores: bool,
+}
+
+/// `wanted` is names of rows, or `main`, `wide` or `all`.
+pub fn select(wanted: &str, size: Size) -> Vec<Row> {
+    let (main, wide) = (main(size), wide(size));
+    let all = [main.clone(), wide.clone()].concat();
+    let find = |name| match name {
+        "main" => main.clone(),
+        "wide" => wide.clone(),
+        "all" => all.clone(),
+        _ => vec![all.iter().find(|row| row.name == name).cloned().unwrap_or_else(|| {
+            let names: Vec<_> = all.iter().map(|row| row.name).collect();
+            panic!("there is no row {name:?}; choose from main, wide, all, {}", names.join(", "))
+        })],
+    };
+    wanted.split_whitespace().flat_map(find).collect()
+}
+
+impl Size {
+    fn of(self, full: u64) -> u64 {
+        if self == Self::Full { full } else { full.min(20) }
+    }
+
+    /// 100,000 users on one Redis, with 128 calls in flight on two connections.
+    fn row(self, name: &'static str, about: &'static str) -> Row {
+        Row {
+            name,
+            about,
+            peers: &[Reference, Limitador],
+            targets: &[],
+            baseline: None,
+            store: Store::Redis,
+            way: Way::Tcp,
+            descriptors: vec![USERS.into()],
+            rule_values: Vec::new(),
+            limit: AMPLE,
+            option: "",
+            environment: Vec::new(),
+            load: String::new(),
+            warm_up: self.of(20_000),
+            reloads: false,
+            uses_both_cores: false,
+        }
+    }
+}
+
+fn main(size: Size) -> Vec<Row> {
+    let row = |name, about, targets| Row { targets, ..size.row(name, about) };
+    let three = |row| Row { descriptors: [USERS, "path=/p{200}", "site=all"].map(Into::into).into(), ..row };
+    let hot = |row| Row { descriptors: vec!["site=all".into()], ..row };
+    let cluster = |row| Row { store: Store::Cluster, peers: &[Reference], ..row };
+    vec![
+        row("users", "Redis, 100,000 users", &[(ServerCpu, 7.0), (RedisCpu, 2.0)][..]),
+        three(row("three", "Redis, three descriptors: user, 200 paths, global", &[(ServerCpu, 6.0), (RedisCpu, 2.0)])),
+        hot(row("hot", "Redis, one hot counter", &[(ServerCpu, 7.0), (RedisCpu, 5.0)])),
+        Row { option: "lease: true", ..hot(row("lease", "Redis, one hot counter, leased", &[(RedisCpu, 50.0)])) },
+        Row {
+            descriptors: vec![format!("user=u{{{FLOODERS}}}")],
+            limit: 2,
+            warm_up: size.of(20_000).max(30 * FLOODERS),
+            ..row("flood", "Redis, a flood from 50 refused callers; under 500 scripts a second", &[(ServerCpu, 6.0)])
+        },
+        cluster(row("cluster", "Three-primary Cluster, 100,000 users", &[(ServerCpu, 5.0), (RedisCpu, 1.0)])),
+        cluster(three(row("cluster-three", "Cluster, three descriptors", &[(ServerCpu, 5.0), (RedisCpu, 1.0)]))),
+        Row {
+            store: Store::Embedded,
+            peers: &[Limitador],
+            warm_up: size.of(200_000),
+            ..row("embedded", "Embedded, 100,000 users", &[(ServerCpu, 2.5), (Memory, 3.0)])
+        },
+        Row {
+            load: "--rate 10000".into(),
+            ..row("latency", "Redis, 10,000 calls a second at a fixed rate", &[(P50, 2.0), (P99, 4.0)])
+        },
+    ]
+}
+
+fn wide(size: Size) -> Vec<Row> {
+    let row = |name, about| Row { peers: &[Reference], baseline: Some("users"), ..size.row(name, about) };
+    let alone = |baseline, row| Row { peers: &[], baseline: Some(baseline), ..row };
+    let algorithm = |name, option| Row { option, ..alone("users", row(name, "The users row with another algorithm")) };
+    let by = |way, row| Row { way, ..row };
+    let load = |load: &str, row| Row { load: load.into(), ..row };
+    let with = |variables: &[(&'static str, &str)], row| Row {
+        environment: variables.iter().map(|&(name, value)| (name, value.into())).collect(),
+        ..row
+    };
+    let rules = |count, row| Row {
+        descriptors: vec![format!("user=u{{{}}}", size.of(count))],
+        rule_values: (0..size.of(count)).map(|i| format!("u{i}")).collect(),
+        baseline: Some("rules-10"),
+        ..row
+    };
+    let counters = |count: u64, row| Row {
+        store: Store::Embedded,
+        descriptors: vec![format!("user=u{{{count}}}")],
+        environment: vec![("MAX_COUNTERS", count.to_string())],
+        warm_up: size.of(count * 3 / 2),
+        ..row
+    };
+    let steady = |name, about| load("--rate 10000", rules(100_000, row(name, about)));
+    vec![
+        algorithm("sliding-window", "algorithm: sliding_window"),
+        algorithm("token-bucket", "algorithm: token_bucket"),
+        algorithm("leaky-bucket", "algorithm: leaky_bucket"),
+        Row { baseline: None, ..rules(10, row("rules-10", "10 rules, each with one counter")) },
+        rules(100_000, row("rules-100000", "100,000 rules, each with one counter")),
+        Row {
+            descriptors: vec![format!("user=u{{{}}}/x", size.of(1_000))],
+            rule_values: (0..size.of(1_000)).map(|i| format!("u{i}/*")).collect(),
+            baseline: Some("rules-10"),
+            ..row("wildcards", "1,000 wildcards under one key")
+        },
+        alone("latency", steady("steady", "100,000 rules at 10,000 calls a second")),
+        Row { reloads: true, ..alone("steady", steady("reload", "The steady row, with the rules replaced every 2 s")) },
+        Row {
+            descriptors: (0..50).map(|i| format!("key{i}=v{{2000}}")).collect(),
+            warm_up: size.of(2_000),
+            ..row("descriptors-50", "50 descriptors in each call")
+        },
+        Row { descriptors: vec![format!("{USERS}{}", "x".repeat(2_048))], ..row("long-values", "Values of 2 KB") },
+        load("--connections 1", row("connections-1", "One connection")),
+        load(&format!("--connections {}", size.of(1_000)), row("connections-1000", "1,000 connections")),
+        by(Way::Tls, row("tls", "TLS")),
+        by(Way::UnixSocket, row("unix", "A Unix socket")),
+        by(Way::Json, row("json", "POST /json, on 128 connections")),
+        with(
+            &[("USE_STATSD", "true"), ("USE_PROMETHEUS", "false"), ("DISABLE_STATS", "false")],
+            row("statsd", "statsd"),
+        ),
+        with(&[("LOG_LEVEL", "debug")], row("debug", "LOG_LEVEL=debug, written to a file")),
+        Row {
+            descriptors: vec!["remote_address=127.0.0.1".into()],
+            baseline: Some("hot"),
+            ..by(Way::Envoy, row("envoy", "Requests through Envoy, on the load's core, for one counter"))
+        },
+        load("--in-flight 1", row("quiet", "One call in flight, so no batches")),
+        Row { store: Store::DistantRedis, ..row("distant", "Redis 1 to 2 ms away") },
+        Row {
+            store: Store::Embedded,
+            uses_both_cores: true,
+            ..alone("embedded", row("two-threads", "Embedded, on both cores, which the load shares: compare the CPU"))
+        },
+        Row { warm_up: 1, baseline: None, ..load("--rate 0.5", row("idle", "A call every 2 s")) },
+        counters(1_000_000, alone("embedded", row("counters-1m", "Embedded, a million counters"))),
+        counters(10_000_000, alone("counters-1m", row("counters-10m", "Embedded, ten million counters"))),
+    ]
+}
