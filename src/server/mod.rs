@@ -1,5 +1,150 @@
-//! Answers gRPC and HTTP calls.
+//! Answers gRPC and HTTP calls, on one single-threaded runtime for each core.
+//!
+//! `accept` deals connections out to the `worker`s. There `grpc` or `http` reads a call, and `handler` takes it to the
+//! limiter and back.
 
+mod accept;
+mod certificates;
 mod config;
+mod grpc;
+mod handler;
+mod health;
+mod http;
+mod lifetime;
+mod listener;
+mod load;
+mod metrics;
+mod request;
+mod response;
+mod worker;
 
-pub use self::config::{Address, Config, Extras, HeaderNames, HealthConditions};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tracing::info;
+
+use self::{
+    accept::{Dealer, Protocol},
+    certificates::Certificates,
+    listener::Listener,
+};
+pub use self::{
+    config::{Address, Config, Extras, HeaderNames, HealthConditions},
+    grpc::AuthorityRepair,
+    health::Health,
+    http::serve_router,
+    listener::bind_tcp,
+};
+use crate::{
+    limiter, rules,
+    telemetry::{self, Telemetry},
+};
+
+pub struct Server {
+    common: Arc<Common>,
+    grpc_address: Address,
+    http_address: Address,
+    workers: Vec<worker::Handle>,
+    _certificate_watch: Option<AbortOnDropHandle<()>>,
+}
+
+/// What all workers have in common.
+struct Common {
+    config: Config,
+    limiter: Arc<limiter::Shared>,
+    telemetry: Arc<Telemetry>,
+    health: Arc<Health>,
+    certificates: Option<Arc<Certificates>>,
+    /// Every gRPC service but the rate-limit service itself.
+    routes: tonic::service::Routes,
+    stopping: CancellationToken,
+    /// How long calls in flight may take once `stopping` is cancelled.
+    patience: OnceLock<Duration>,
+}
+
+impl Server {
+    /// Binds both listeners, and returns once the workers accept calls. The caller's runtime watches the certificates.
+    pub async fn start(
+        config: Config,
+        limiter: Arc<limiter::Shared>,
+        rules: Arc<rules::Current>,
+        telemetry: Arc<Telemetry>,
+    ) -> Result<Self> {
+        raise_file_limit();
+        let certificates = config.tls.clone().map(Certificates::load).transpose().context("cannot serve TLS")?;
+        let grpc = Listener::bind(&config.grpc).context("cannot serve gRPC")?;
+        let http = Listener::bind(&config.http).context("cannot serve HTTP")?;
+        let health = Arc::new(Health::new(config.health, limiter.clone(), rules));
+        let common = Arc::new(Common {
+            routes: grpc::routes(&health)?,
+            config,
+            limiter,
+            telemetry,
+            health,
+            certificates: certificates.clone(),
+            stopping: CancellationToken::new(),
+            patience: OnceLock::new(),
+        });
+        let server = Self {
+            grpc_address: grpc.address().clone(),
+            http_address: http.address().clone(),
+            workers: worker::start_all(&common).await?,
+            _certificate_watch: certificates.map(|it| AbortOnDropHandle::new(tokio::spawn(it.watch()))),
+            common,
+        };
+        for (protocol, listener) in [(Protocol::Grpc, grpc), (Protocol::Http, http)] {
+            info!(target: telemetry::START, listener = protocol.name(), address = %listener.address(), "listening");
+            let dealer = Dealer::new(protocol, &server.workers, server.common.config.max_connections);
+            // Not on the caller's runtime, where a reload of the rules could keep a probe waiting.
+            server.workers[0].runtime.spawn(dealer.run(listener, server.common.stopping.clone()));
+        }
+        Ok(server)
+    }
+
+    /// With the real port, if port 0 was asked for.
+    pub fn grpc_address(&self) -> &Address {
+        &self.grpc_address
+    }
+
+    pub fn http_address(&self) -> &Address {
+        &self.http_address
+    }
+
+    pub fn health(&self) -> Arc<Health> {
+        self.common.health.clone()
+    }
+
+    /// The first step of a shutdown. Calls are still served, while load balancers take notice.
+    pub fn fail_health(&self) {
+        self.common.health.drain();
+    }
+
+    /// Closes the listeners, sends GOAWAY, gives calls in flight at most `patience`, and stops the limiters.
+    pub async fn stop(mut self, patience: Duration) {
+        self.fail_health();
+        self.common.patience.get_or_init(|| patience);
+        self.common.stopping.cancel();
+        for worker in self.workers.drain(..) {
+            worker.ended().await;
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.common.stopping.cancel();
+    }
+}
+
+/// The usual soft limit of 1,024 files exists for `select`, and is less than a large mesh's connections.
+fn raise_file_limit() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}

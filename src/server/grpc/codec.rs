@@ -1,0 +1,93 @@
+//! prost for tonic, with buffers that fit a rate-limit call, and with the limits on a call's size.
+
+use bytes::Buf;
+use prost::Message;
+use tonic::{
+    Status,
+    codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
+};
+
+use crate::{
+    limiter::{self, MAX_DESCRIPTORS},
+    proto::rls::{RateLimitRequest, RateLimitResponse},
+    server::request::{MAX_ENTRIES, Rejection},
+};
+
+/// Has no size, so tonic boxes it for free.
+pub struct SmallCodec;
+
+impl Codec for SmallCodec {
+    type Encode = RateLimitResponse;
+    type Decode = RateLimitRequest;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for SmallCodec {
+    type Item = RateLimitResponse;
+    type Error = Status;
+
+    fn encode(&mut self, response: RateLimitResponse, buf: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        response.encode(buf).map_err(|error| Status::internal(error.to_string()))
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(128, 32 << 10)
+    }
+}
+
+impl Decoder for SmallCodec {
+    type Item = RateLimitRequest;
+    type Error = Status;
+
+    fn decode(&mut self, buf: &mut DecodeBuf<'_>) -> Result<Option<RateLimitRequest>, Status> {
+        // An entry or a descriptor takes at least two bytes.
+        if buf.remaining() > 2 * MAX_ENTRIES {
+            check_counts(buf.chunk())?;
+        }
+        Ok(Some(RateLimitRequest::decode(buf).map_err(Rejection::malformed)?))
+    }
+
+    /// The whole body comes in one piece, so the buffer grows once, to its size.
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(0, 32 << 10)
+    }
+}
+
+/// A request's descriptors, without their contents.
+#[derive(Message)]
+struct Descriptors {
+    #[prost(message, repeated, tag = "2")]
+    each: Vec<()>,
+}
+
+/// A request's entries, without their contents. Protobuf merges the repeats of a field that is not `repeated`.
+#[derive(Message)]
+struct MergedDescriptors {
+    #[prost(message, required, tag = "2")]
+    merged: Entries,
+}
+
+#[derive(Message)]
+struct Entries {
+    #[prost(message, repeated, tag = "1")]
+    each: Vec<()>,
+}
+
+/// Counts without allocating.
+fn check_counts(message: &[u8]) -> Result<(), Rejection> {
+    let descriptors = Descriptors::decode(message).map_err(Rejection::malformed)?.each.len();
+    if descriptors > MAX_DESCRIPTORS {
+        return Err(limiter::Error::TooManyDescriptors(descriptors).into());
+    }
+    let entries = MergedDescriptors::decode(message).map_err(Rejection::malformed)?.merged.each.len();
+    if entries > MAX_ENTRIES { Err(Rejection::TooManyEntries) } else { Ok(()) }
+}

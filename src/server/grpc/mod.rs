@@ -1,0 +1,195 @@
+//! gRPC straight on h2. A connection is one task, and its calls are polled inside that task.
+//!
+//! Each turn of the task takes in every request that has arrived, then polls the calls, then flushes. So the calls of
+//! a turn reach the store in one batch, and their answers leave in one write.
+
+mod authority;
+mod codec;
+mod services;
+mod stream;
+mod transport;
+mod unary;
+
+use std::{
+    future::poll_fn,
+    io,
+    pin::pin,
+    rc::Rc,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, future::Either, stream::FuturesUnordered};
+use h2::{RecvStream, server::SendResponse};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    select,
+    sync::Semaphore,
+    task::coop::unconstrained,
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, warn};
+
+use self::transport::{Allowance, Transport};
+pub use self::{authority::AuthorityRepair, services::routes};
+use super::{
+    lifetime::{Activity, LINGER, PEER_TIMEOUT, reach},
+    metrics,
+    worker::Worker,
+};
+
+const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+
+const MAX_STREAMS: u32 = 2_048;
+/// Envoy fails open past 1,024 calls in flight, so held calls may take up only half of that.
+const HOLD_SLOTS: usize = 512;
+const MAX_HEADER_BYTES: u32 = 32 << 10;
+const WINDOW: u32 = 1 << 20;
+/// The most that one turn reads, so that a flood neither piles up in h2 nor starves the other connections.
+const READ_PER_TURN: usize = 256 << 10;
+/// Every frame has a header of this many bytes.
+const FRAME_HEADER: usize = 9;
+
+pub async fn serve(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
+    match &worker.common.certificates {
+        None => speak(worker, io).await,
+        Some(certificates) => {
+            // Boxed, so that plain connections do not carry room for a TLS session.
+            Box::pin(async {
+                if let Some(io) = handshake(worker, certificates.acceptor().accept(io)).await {
+                    speak(worker, io).await;
+                }
+            })
+            .await;
+        }
+    }
+}
+
+async fn handshake<T>(worker: &Worker, steps: impl Future<Output = io::Result<T>>) -> Option<T> {
+    let result = worker.stopping.run_until_cancelled(timeout(PEER_TIMEOUT, steps)).await?;
+    let error = match result.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        Ok(done) => return Some(done),
+        Err(error) => error,
+    };
+    // A TCP probe connects and hangs up, which is no fault.
+    if matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::TimedOut) {
+        metrics::HANDSHAKE_FAILURES.inc();
+        if worker.failed_handshakes.borrow_mut().is_due() {
+            warn!(%error, "a gRPC client failed its handshake; check that both sides agree on TLS and HTTP/2");
+        }
+    }
+    None
+}
+
+fn h2_settings() -> h2::server::Builder {
+    // h2 hangs up on a peer with many resets or small DATA frames that the application has not taken yet. After a
+    // stall Envoy has both, so allow all that one turn can read.
+    let frames_per_turn = READ_PER_TURN / FRAME_HEADER;
+    let mut settings = h2::server::Builder::new();
+    settings
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .initial_window_size(WINDOW)
+        .initial_connection_window_size(WINDOW)
+        .max_pending_accept_reset_streams(frames_per_turn)
+        .data_frame_budget(frames_per_turn * 256);
+    settings
+}
+
+async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
+    let allowance = Allowance::new(READ_PER_TURN.into());
+    let preface = async {
+        let h2 = h2_settings().handshake(Transport::new(io, Rc::clone(&allowance))).await;
+        h2.map_err(|error| match error.get_io() {
+            Some(error) => error.kind().into(),
+            None => io::Error::new(io::ErrorKind::InvalidData, "the client does not speak HTTP/2"),
+        })
+    };
+    // Boxed, so that the task does not keep the handshake's memory for life.
+    let Some(h2) = Box::pin(handshake(worker, preface)).await else { return };
+
+    let (hold_slots, activity, leaving) =
+        (Arc::new(Semaphore::new(HOLD_SLOTS)), Activity::default(), CancellationToken::new());
+    let start = |request: http::Request<RecvStream>, respond| {
+        let busy = activity.begin();
+        if request.uri().path() == SHOULD_RATE_LIMIT {
+            Either::Left(unary::serve(&worker.handler, &hold_slots, busy, request, respond))
+        } else {
+            Either::Right(Box::pin(services::serve(worker, &leaving, busy, request, respond)))
+        }
+    };
+    let mut connection = Connection { h2, allowance, calls: FuturesUnordered::new(), start };
+
+    let config = &worker.common.config;
+    // Spread out, so that connections made together do not all come back together.
+    let age = Duration::try_from_secs_f64(config.max_connection_age.as_secs_f64() * rand::random_range(0.9..1.1));
+    let grace = select! {
+        biased;
+        () = connection.run() => None,
+        () = reach(age.unwrap_or_default()) => Some(config.max_connection_age_grace),
+        () = activity.idle_for(config.idle_timeout) => Some(config.max_connection_age_grace),
+        () = worker.stopping.cancelled() => Some(Duration::ZERO),
+    };
+    leaving.cancel();
+    if let Some(grace) = grace {
+        connection.h2.graceful_shutdown();
+        select! {
+            biased;
+            () = connection.run() => {}
+            () = reach(grace) => {}
+            () = activity.idle_for(LINGER) => {}
+        }
+    }
+    // Calls outlive their connection: the limiter may have charges to undo.
+    let Connection { h2, mut calls, .. } = connection;
+    drop(h2);
+    while calls.next().await.is_some() {}
+}
+
+struct Connection<T, F, S> {
+    h2: h2::server::Connection<Transport<T>, Bytes>,
+    allowance: Allowance,
+    calls: FuturesUnordered<F>,
+    start: S,
+}
+
+impl<T, F, S> Connection<T, F, S>
+where
+    T: AsyncRead + AsyncWrite + Unpin,
+    F: Future<Output = ()>,
+    S: Fn(http::Request<RecvStream>, SendResponse<Bytes>) -> F,
+{
+    /// Returns when the connection has ended.
+    async fn run(&mut self) {
+        if let Err(error) = poll_fn(|cx| self.turn(cx)).await {
+            debug!(%error, "a gRPC connection ended");
+        }
+    }
+
+    fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
+        self.allowance.set(READ_PER_TURN);
+        while let Poll::Ready(next) = self.h2.poll_accept(cx)? {
+            let Some((request, respond)) = next else { return Poll::Ready(Ok(())) };
+            self.calls.push((self.start)(request, respond));
+        }
+
+        // Tokio's budget would stop the turn after 128 answers, and leave none of it for the flush.
+        let mut answered = false;
+        let _ = pin!(unconstrained(poll_fn(|cx| {
+            while let Poll::Ready(Some(())) = self.calls.poll_next_unpin(cx) {
+                answered = true;
+            }
+            Poll::Ready(())
+        })))
+        .poll(cx);
+
+        if !answered {
+            return Poll::Pending;
+        }
+        self.allowance.set(0);
+        self.h2.poll_closed(cx)
+    }
+}

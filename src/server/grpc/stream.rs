@@ -1,0 +1,96 @@
+//! An h2 stream's two directions, as the bodies that tonic takes and gives.
+
+use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use h2::{Reason, RecvStream, SendStream, server::SendResponse};
+use http_body::{Body, Frame};
+use tokio::time::timeout;
+use tonic::{Code, Status};
+
+use crate::{
+    limiter,
+    server::{lifetime::PEER_TIMEOUT, request::Rejection},
+};
+
+/// This many bytes of a response are queued without waiting for the peer to make room.
+const SMALL: usize = 4_096;
+
+pub struct Incoming(pub RecvStream);
+
+impl Body for Incoming {
+    type Data = Bytes;
+    type Error = h2::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
+        let Some(data) = ready!(self.0.poll_data(cx)?) else { return Poll::Ready(None) };
+        self.0.flow_control().release_capacity(data.len())?;
+        Poll::Ready(Some(Ok(Frame::data(data))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
+    }
+}
+
+/// Sends a response to its end. An error means that the caller has gone.
+pub async fn send<B>(response: http::Response<B>, respond: &mut SendResponse<Bytes>) -> Result<(), h2::Error>
+where
+    B: Body<Data = Bytes>,
+{
+    let (head, body) = response.into_parts();
+    let only_status = body.is_end_stream();
+    let mut stream = respond.send_response(http::Response::from_parts(head, ()), only_status)?;
+    if only_status {
+        return Ok(());
+    }
+    let mut body = pin!(body);
+    let mut queued = 0;
+    loop {
+        let frame = poll_fn(|cx| match body.as_mut().poll_frame(cx) {
+            Poll::Ready(frame) => Poll::Ready(frame.and_then(Result::ok)),
+            Poll::Pending => stream.poll_reset(cx).map(|_| None),
+        });
+        match frame.await.ok_or(Reason::CANCEL)?.into_data() {
+            Ok(data) if queued + data.len() <= SMALL => {
+                queued += data.len();
+                stream.send_data(data, false)?;
+            }
+            Ok(data) => {
+                Box::pin(timeout(PEER_TIMEOUT, send_paced(&mut stream, data))).await.or(Err(Reason::CANCEL))??
+            }
+            Err(frame) => return stream.send_trailers(frame.into_trailers().unwrap_or_default()),
+        }
+    }
+}
+
+/// Sends no faster than the peer reads.
+async fn send_paced(stream: &mut SendStream<Bytes>, mut data: Bytes) -> Result<(), h2::Error> {
+    while !data.is_empty() {
+        stream.reserve_capacity(data.len());
+        while stream.capacity() == 0 {
+            poll_fn(|cx| stream.poll_capacity(cx)).await.ok_or(Reason::CANCEL)??;
+        }
+        stream.send_data(data.split_to(stream.capacity().min(data.len())), false)?;
+    }
+    Ok(())
+}
+
+impl From<Rejection> for Status {
+    fn from(rejection: Rejection) -> Self {
+        use limiter::Error::{EmptyDomain, NoDescriptors, NoRules, Store, TooManyDescriptors};
+        let code = match rejection {
+            Rejection::Malformed(_) | Rejection::Limiter(EmptyDomain | NoDescriptors) => Code::InvalidArgument,
+            Rejection::TooLarge | Rejection::TooManyEntries | Rejection::Limiter(TooManyDescriptors(_)) => {
+                Code::ResourceExhausted
+            }
+            Rejection::TooSlow => Code::DeadlineExceeded,
+            Rejection::Overloaded | Rejection::Limiter(NoRules | Store(_)) => Code::Unavailable,
+        };
+        Self::new(code, rejection.to_string())
+    }
+}

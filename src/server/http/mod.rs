@@ -1,0 +1,142 @@
+//! HTTP/1.1: `/json` and `/healthcheck`.
+
+mod json;
+mod router;
+
+use std::{convert::Infallible, pin::pin, rc::Rc};
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, StatusCode, header};
+use http_body_util::Full;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    select,
+    time::sleep,
+};
+
+pub use self::router::serve_router;
+use super::{
+    handler::{Arrival, Handler},
+    lifetime::{Activity, LINGER, PEER_TIMEOUT},
+    request::{self, Rejection},
+    response,
+    worker::Worker,
+};
+use crate::{
+    limiter,
+    proto::rls::{RateLimitResponse, rate_limit_response::Code},
+};
+
+/// The most that hyper buffers, and so the largest request head.
+const MAX_BUFFER: usize = 64 << 10;
+
+type Response = http::Response<Full<Bytes>>;
+
+pub async fn serve(worker: &Rc<Worker>, io: impl AsyncRead + AsyncWrite + Unpin) {
+    let activity = &Activity::default();
+    let service = service_fn(|request| async move {
+        let _busy = activity.begin();
+        Ok::<_, Infallible>(route(worker, request).await)
+    });
+    let mut settings = http1::Builder::new();
+    settings.max_buf_size(MAX_BUFFER).half_close(true).writev(false);
+    let mut connection = pin!(settings.serve_connection(TokioIo::new(io), service));
+    let idle = async {
+        select! {
+            () = activity.idle_for(worker.common.config.idle_timeout) => {}
+            true = async { sleep(PEER_TIMEOUT).await; activity.is_unused() } => {}
+        }
+    };
+    // An error is the client's: it went away, or hyper has told it that its request is malformed.
+    select! {
+        biased;
+        _ = connection.as_mut() => return,
+        () = idle => {}
+        () = worker.stopping.cancelled() => {}
+    }
+    connection.as_mut().graceful_shutdown();
+    select! {
+        _ = connection => {}
+        () = activity.idle_for(LINGER) => {}
+    }
+}
+
+async fn route(worker: &Rc<Worker>, request: Request<Incoming>) -> Response {
+    match request.uri().path() {
+        "/json" if request.method() == Method::POST => {
+            // hyper drops this future when the connection fails, and a call must run to its end.
+            let own = worker.clone();
+            let call = tokio::task::spawn_local(async move { json_call(&own.handler, request).await });
+            call.await.unwrap_or_else(|_| text(StatusCode::INTERNAL_SERVER_ERROR, "the call failed\n"))
+        }
+        "/json" => {
+            let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "POST a RateLimitRequest as JSON\n");
+            response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("POST"));
+            response
+        }
+        "/healthcheck" => match worker.common.health.problem() {
+            None => text(StatusCode::OK, "OK"),
+            Some(problem) => text(StatusCode::INTERNAL_SERVER_ERROR, problem),
+        },
+        _ => text(StatusCode::NOT_FOUND, "this port serves /json and /healthcheck\n"),
+    }
+}
+
+async fn json_call(handler: &Handler, request: Request<Incoming>) -> Response {
+    let answer = match read(handler, request).await {
+        Ok((request, arrival)) => handler.answer(request, arrival).await,
+        Err(rejection) => Err(handler.rejected(rejection)),
+    };
+    match answer {
+        Ok(answer) => answered(&answer),
+        Err(rejection) => text(status(&rejection), format!("{rejection}\n")),
+    }
+}
+
+async fn read(
+    handler: &Handler,
+    request: Request<Incoming>,
+) -> Result<(crate::proto::rls::RateLimitRequest, Arrival<'_>), Rejection> {
+    let mut ticket = handler.load.admit()?;
+    let (head, body) = request.into_parts();
+    let body = request::read_body(body, &mut ticket).await?;
+    let begun = handler.recorder.begin(&head.headers);
+    Ok((json::decode(&body)?, Arrival { ticket, begun, timeout: None, hold_slots: None }))
+}
+
+fn answered(answer: &RateLimitResponse) -> Response {
+    let status = if answer.overall_code() == Code::OverLimit { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::OK };
+    let mut response = with_body(status, "application/json", json::encode(answer).into());
+    if let Some(seconds) = response::retry_after(answer) {
+        response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
+    }
+    response
+}
+
+fn status(rejection: &Rejection) -> StatusCode {
+    use limiter::Error::{EmptyDomain, NoDescriptors, NoRules, Store, TooManyDescriptors};
+    match rejection {
+        Rejection::Malformed(_) | Rejection::Limiter(EmptyDomain | NoDescriptors) => StatusCode::BAD_REQUEST,
+        Rejection::TooLarge | Rejection::TooManyEntries | Rejection::Limiter(TooManyDescriptors(_)) => {
+            StatusCode::PAYLOAD_TOO_LARGE
+        }
+        Rejection::TooSlow => StatusCode::REQUEST_TIMEOUT,
+        Rejection::Overloaded | Rejection::Limiter(NoRules | Store(_)) => StatusCode::SERVICE_UNAVAILABLE,
+    }
+}
+
+/// The text can quote the caller's, so browsers are told not to guess another type.
+fn text(status: StatusCode, body: impl Into<Bytes>) -> Response {
+    let mut response = with_body(status, "text/plain; charset=utf-8", body.into());
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+fn with_body(status: StatusCode, content_type: &'static str, body: Bytes) -> Response {
+    let mut response = Response::new(Full::new(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
