@@ -1,1 +1,161 @@
-//! Wires the modules into a running server.
+//! Puts the server together, runs it until it is told to stop, and takes it apart.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{Signal, SignalKind, signal},
+    time::sleep,
+};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use crate::{
+    limiter::{self, Limiter},
+    rules,
+    server::{self, Server},
+    settings::{Args, Settings},
+    sources::Sources,
+    store,
+    telemetry::{START, Telemetry, logs, scrape, statsd},
+};
+
+/// Time for load balancers to see that health fails, unless `DRAIN_DELAY` says otherwise.
+const DRAIN_DELAY: Duration = Duration::from_secs(5);
+
+/// What calls in flight get at a shutdown, beyond the longest hold.
+const LAST_CALLS: Duration = Duration::from_secs(2);
+
+/// Serves until a signal ends it. The calling thread becomes the control thread, which answers no calls.
+pub fn serve(args: Args) -> Result<()> {
+    let settings = args.resolve()?;
+    let _flush = logs::start(settings.logs)?;
+    introduce(&settings);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(run(settings));
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+fn introduce(settings: &Settings) {
+    let version = env!("CARGO_PKG_VERSION");
+    match &settings.store.redis {
+        Some(redis) => info!(target: START, "sluicegate {version} counts in {}", describe(&redis.topology)),
+        None => {
+            info!(target: START, "sluicegate {version} counts in memory, per process; set REDIS_URL to share counts")
+        }
+    }
+    if let Some(redis) = &settings.store.per_second_redis {
+        info!(target: START, "limits per second count in {}", describe(&redis.topology));
+    }
+    for warning in &settings.warnings {
+        warn!("{warning}");
+    }
+    if !settings.unneeded.is_empty() {
+        info!("accepted, but not needed here: {}", settings.unneeded.join(", "));
+    }
+}
+
+fn describe(topology: &store::redis::Topology) -> String {
+    use store::redis::{Address, Topology};
+    let list = |addresses: &[Address]| addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(", ");
+    match topology {
+        Topology::Single(address) => format!("Redis at {address}"),
+        Topology::Cluster(nodes) => format!("the Redis Cluster at {}", list(nodes)),
+        Topology::Sentinel { primary_name, sentinels, .. } => {
+            format!("Redis {primary_name:?}, through the Sentinels at {}", list(sentinels))
+        }
+    }
+}
+
+async fn run(settings: Settings) -> Result<()> {
+    let mut signals = Signals::listen(settings.lifecycle.drain_delay)?;
+    let patience = settings.limiter.max_hold + LAST_CALLS;
+
+    let rules = Arc::<rules::Current>::default();
+    let telemetry = Telemetry::new(settings.telemetry, rules.clone())?;
+    let sources = Arc::new(Sources::start(settings.sources, rules.clone())?);
+    let shared = limiter::Shared::new(settings.limiter, settings.store, rules.clone());
+    let stopping = CancellationToken::new();
+
+    tokio::spawn(telemetry.clone().run());
+    if let Some(config) = settings.prometheus {
+        let listener = listen("prometheus", &config.host, config.port)?;
+        tokio::spawn(server::serve_router(
+            listener,
+            scrape::router(telemetry.clone(), Limiter::start(&shared), config),
+        ));
+    }
+    let statsd = settings.statsd.map(|config| tokio::spawn(statsd::send(telemetry.clone(), config, stopping.clone())));
+
+    if !settings.start_without_rules && rules.load().is_none() {
+        info!(target: START, "waiting for the control plane's first rules before listening");
+        tokio::select! {
+            () = sources.loaded() => {}
+            _ = signals.next() => return Ok(()),
+        }
+    }
+    let server = Server::start(settings.server, shared.clone(), rules, telemetry.clone()).await?;
+
+    let ending = tokio::select! {
+        drain_delay = signals.next() => Ok(drain_delay),
+        error = store_never_reached(&shared, settings.lifecycle.store_deadline) => Err(error),
+    };
+    if let Ok(drain_delay) = ending {
+        info!(target: START, "shutting down, after {drain_delay:?} with health failing");
+        server.fail_health();
+        // A second signal cuts the wait short.
+        let _ = tokio::time::timeout(drain_delay, signals.next()).await;
+    }
+    server.stop(patience).await;
+    stopping.cancel();
+    tokio::join!(telemetry.stop(), futures_util::future::OptionFuture::from(statsd));
+    ending.map(drop)
+}
+
+fn listen(name: &str, host: &str, port: u16) -> Result<TcpListener> {
+    let listener = server::bind_tcp(host, port).with_context(|| format!("cannot open the {name} port"))?;
+    info!(target: START, listener = name, address = %listener.local_addr()?, "listening");
+    Ok(listener)
+}
+
+/// Returns only if the store has not worked once by the deadline.
+async fn store_never_reached(shared: &limiter::Shared, deadline: Option<Duration>) -> anyhow::Error {
+    let Some(deadline) = deadline else { return pending().await };
+    sleep(deadline).await;
+    let health = shared.health();
+    if health.proven {
+        return pending().await;
+    }
+    anyhow!("Redis was not reached within REDIS_STARTUP_MAX_ELAPSED_TIME ({deadline:?}): {}", health.faults.join("; "))
+}
+
+struct Signals {
+    terminate: Signal,
+    hangup: Signal,
+    interrupt: Signal,
+    drain_delay: Option<Duration>,
+}
+
+impl Signals {
+    fn listen(drain_delay: Option<Duration>) -> Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            hangup: signal(SignalKind::hangup())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            drain_delay,
+        })
+    }
+
+    /// Waits for a request to stop, and returns how long to drain.
+    async fn next(&mut self) -> Duration {
+        let default = tokio::select! {
+            _ = self.terminate.recv() => DRAIN_DELAY,
+            _ = self.hangup.recv() => DRAIN_DELAY,
+            _ = self.interrupt.recv() => Duration::ZERO,
+        };
+        self.drain_delay.unwrap_or(default)
+    }
+}

@@ -1,1 +1,178 @@
-//! Flags and environment variables.
+//! Flags and environment variables, turned into each module's own configuration.
+
+mod limits;
+mod listeners;
+mod redis;
+mod redis_url;
+mod rules;
+mod table;
+mod telemetry;
+mod unused;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+use clap::{ArgMatches, Command};
+
+pub use self::listeners::{Admin, Lifecycle};
+use self::table::{Given, Group, Reader, Setting};
+use crate::{
+    limit::FailurePolicy,
+    limiter, server, sources, store,
+    telemetry::{logs, scrape, statsd},
+    tls,
+};
+
+const SERVER_GROUPS: &[Group] = &[
+    rules::RULE_FILES,
+    listeners::LISTENERS,
+    limits::LIMITING,
+    redis::REDIS,
+    limits::KEYS,
+    redis::TLS,
+    redis::PER_SECOND,
+    listeners::TLS,
+    listeners::ANSWERS,
+    listeners::HEALTH,
+    rules::XDS,
+    telemetry::LOGS,
+    telemetry::METRICS,
+    telemetry::TRACES,
+    unused::MOOT,
+    unused::LACKING,
+];
+
+const STORE_GROUPS: &[Group] = &[redis::REDIS, limits::KEYS, redis::TLS, redis::PER_SECOND];
+
+/// Everything that the server needs.
+pub struct Settings {
+    pub sources: sources::Config,
+    /// `FORCE_START_WITHOUT_INITIAL_CONFIG`
+    pub start_without_rules: bool,
+    pub limiter: limiter::Options,
+    pub store: store::Config,
+    pub server: server::Config,
+    pub admin: Admin,
+    pub lifecycle: Lifecycle,
+    pub logs: logs::Config,
+    pub telemetry: crate::telemetry::Config,
+    pub prometheus: Option<scrape::Config>,
+    pub statsd: Option<statsd::Config>,
+    /// What the operator should be told at the start.
+    pub warnings: Vec<String>,
+    /// The variables that are set and that nothing here needs.
+    pub unneeded: Vec<&'static str>,
+}
+
+/// The server's flags and variables, not yet checked.
+#[derive(Clone)]
+pub struct Args(Given);
+
+/// The flags and variables that say where the counters are, not yet checked.
+#[derive(Clone)]
+pub struct StoreArgs(Given);
+
+impl Args {
+    /// The error lists every bad setting.
+    pub fn resolve(&self) -> anyhow::Result<Settings> {
+        self.resolve_as(Persona::of_this_process())
+    }
+
+    fn resolve_as(&self, persona: Persona) -> anyhow::Result<Settings> {
+        let mut reader = Reader::new(&self.0, SERVER_GROUPS);
+        let (limiter, store) = limits::read(&mut reader, persona);
+        let settings = Settings {
+            sources: rules::sources(&mut reader),
+            start_without_rules: rules::start_without_rules(&reader),
+            server: listeners::server(&mut reader, limiter.store_failure == FailurePolicy::Error),
+            limiter,
+            store,
+            admin: listeners::admin(&reader),
+            lifecycle: listeners::lifecycle(&reader),
+            logs: telemetry::logs(&reader),
+            telemetry: telemetry::recording(&mut reader),
+            prometheus: telemetry::prometheus(&reader),
+            statsd: telemetry::statsd(&mut reader, persona),
+            unneeded: unused::read(&mut reader),
+            warnings: std::mem::take(&mut reader.warnings),
+        };
+        reader.finish().map(|()| settings)
+    }
+}
+
+impl StoreArgs {
+    /// The error lists every bad setting.
+    pub fn resolve(&self) -> anyhow::Result<(limiter::Options, store::Config)> {
+        let mut reader = Reader::new(&self.0, STORE_GROUPS);
+        let configs = limits::read(&mut reader, Persona::of_this_process());
+        reader.finish().map(|()| configs)
+    }
+}
+
+macro_rules! impl_clap {
+    ($args:ident, $groups:expr) => {
+        impl clap::Args for $args {
+            fn augment_args(command: Command) -> Command {
+                table::add_flags(command, $groups)
+            }
+
+            fn augment_args_for_update(command: Command) -> Command {
+                Self::augment_args(command)
+            }
+        }
+
+        impl clap::FromArgMatches for $args {
+            fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+                Ok(Self(Given::collect(matches, $groups)))
+            }
+
+            fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+                Self::from_arg_matches(matches).map(|args| *self = args)
+            }
+        }
+    };
+}
+
+impl_clap!(Args, SERVER_GROUPS);
+impl_clap!(StoreArgs, STORE_GROUPS);
+
+/// The name that the program was started under, which chooses a few defaults.
+#[derive(Clone, Copy, PartialEq)]
+enum Persona {
+    Sluicegate,
+    /// In the place of envoyproxy/ratelimit.
+    Ratelimit,
+}
+
+impl Persona {
+    fn of_this_process() -> Self {
+        let program = std::env::args_os().next().unwrap_or_default();
+        if Path::new(&program).ends_with("ratelimit") { Self::Ratelimit } else { Self::Sluicegate }
+    }
+}
+
+/// A certificate and its key, which come together or not at all.
+fn identity(reader: &mut Reader, cert: &Setting<PathBuf>, key: &Setting<PathBuf>) -> Option<tls::Identity> {
+    if reader.has(&cert.spec) != reader.has(&key.spec) {
+        reader.problem(format!("{} and {} must be set together", cert.spec.name, key.spec.name));
+    }
+    Some(tls::Identity { cert: reader.given(cert)?, key: reader.given(key)? })
+}
+
+/// A client's files, tried at once so that a mistake is reported with the others.
+fn client_tls(
+    reader: &mut Reader,
+    purpose: &str,
+    ca: &Setting<PathBuf>,
+    cert: &Setting<PathBuf>,
+    key: &Setting<PathBuf>,
+) -> tls::ClientFiles {
+    let files = tls::ClientFiles { identity: identity(reader, cert, key), ca: reader.given(ca), ..Default::default() };
+    if let Err(error) = files.load() {
+        reader.problem(format!("TLS for {purpose}: {error:#}"));
+    }
+    files
+}
+
+#[cfg(test)]
+mod tests;

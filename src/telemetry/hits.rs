@@ -2,10 +2,7 @@
 
 use std::ops::AddAssign;
 
-use crate::{
-    limiter::{Answer, Reading, Status},
-    rules::Rule,
-};
+use crate::limiter::{Answer, Reading, Status};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Hits {
@@ -37,9 +34,8 @@ impl Hits {
         let total = status.cost;
         let Some(reading) = &status.reading else {
             // A failure policy or a remembered refusal can leave a counter unread.
-            let unread = (answer.degraded || answer.remembered)
-                && !status.unlimited
-                && (status.overridden || answer.rule(status).is_some_and(|rule| !is_replaced(rule, answer)));
+            let limited = (status.overridden || status.rule.is_some()) && !status.unlimited && !status.replaced;
+            let unread = limited && (answer.degraded || answer.remembered);
             return unread.then(|| Self { total, over: if status.refused { total } else { 0 }, ..Self::default() });
         };
         let hits = Self::of_reading(reading, total, near_limit_ratio);
@@ -65,11 +61,6 @@ impl Hits {
             true => Self { total, over: total, ..Self::default() },
         }
     }
-}
-
-fn is_replaced(rule: &Rule, answer: &Answer) -> bool {
-    let replaced = |name| answer.statuses.iter().filter_map(|s| answer.rule(s)).any(|r| r.replaces.contains(name));
-    rule.limits.iter().all(|limit| limit.name.as_ref().is_some_and(replaced))
 }
 
 impl AddAssign for Hits {

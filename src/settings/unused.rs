@@ -1,0 +1,66 @@
+//! The variables of envoyproxy/ratelimit that are accepted and do nothing here.
+
+use super::table::{Group, Reader, settings};
+
+settings! {
+    MOOT = "Not needed";
+    /// Rules are reloaded however they change.
+    RUNTIME_WATCH_ROOT: String;
+    /// Dot files are always skipped.
+    RUNTIME_IGNOREDOTFILES: String;
+    /// A key expires a second after its counter is whole again.
+    EXPIRATION_JITTER_MAX_SECONDS: String;
+    /// Refusals are remembered by default: see REMEMBER_REFUSALS.
+    LOCAL_CACHE_SIZE_IN_BYTES: String;
+    /// Each thread has one connection to each node.
+    REDIS_POOL_SIZE: String;
+    /// There is no pool.
+    REDIS_POOL_ON_EMPTY_BEHAVIOR: String;
+    /// Calls are batched without waiting.
+    REDIS_PIPELINE_WINDOW: String;
+    /// Batches size themselves.
+    REDIS_PIPELINE_LIMIT: String;
+    /// Nodes are always asked in parallel.
+    REDIS_CLUSTER_PIPELINE_PARALLELISM: String;
+    /// As REDIS_POOL_SIZE.
+    REDIS_PERSECOND_POOL_SIZE: String;
+    /// As REDIS_POOL_ON_EMPTY_BEHAVIOR.
+    REDIS_PERSECOND_POOL_ON_EMPTY_BEHAVIOR: String;
+    /// As REDIS_PIPELINE_WINDOW.
+    REDIS_PERSECOND_PIPELINE_WINDOW: String;
+    /// As REDIS_PIPELINE_LIMIT.
+    REDIS_PERSECOND_PIPELINE_LIMIT: String;
+    /// As REDIS_CLUSTER_PIPELINE_PARALLELISM.
+    REDIS_PERSECOND_CLUSTER_PIPELINE_PARALLELISM: String;
+    /// A node that is down is tried about twice a second.
+    REDIS_STARTUP_INITIAL_INTERVAL: String;
+    /// As REDIS_STARTUP_INITIAL_INTERVAL.
+    REDIS_STARTUP_MAX_INTERVAL: String;
+}
+
+settings! {
+    LACKING = "Not supported";
+    /// Prometheus metrics always have the names and labels of the default mapper.
+    PROMETHEUS_MAPPER_YAML: String;
+    /// DogStatsD metrics keep their dotted names; the agent's dogstatsd_mapper_profiles can rename them.
+    USE_DOG_STATSD_MOGRIFIERS: String;
+    /// memcached is not supported.
+    MEMCACHE_HOST_PORT: String;
+    /// memcached is not supported.
+    MEMCACHE_SRV: String;
+}
+
+/// Whether a group is one of these two, which the help leaves out.
+pub fn contains(group: &Group) -> bool {
+    [MOOT.title, LACKING.title].contains(&group.title)
+}
+
+/// Warns of each variable that asks for something missing, and returns those that are merely not needed.
+pub fn read(reader: &mut Reader) -> Vec<&'static str> {
+    for spec in LACKING.specs {
+        if reader.has(spec) {
+            reader.warnings.push(format!("{} is ignored. {}", spec.name, spec.help));
+        }
+    }
+    MOOT.specs.iter().filter(|spec| reader.has(spec)).map(|spec| spec.name).collect()
+}
