@@ -1,0 +1,125 @@
+use std::net::TcpStream;
+
+use super::start;
+use crate::support::{Metrics, RULES, Redis, Request, Server, eventually, get};
+
+/// A rule's total, within, near, over and shadow hits.
+fn hits(metrics: &Metrics, labels: &[(&str, &str)]) -> [u64; 5] {
+    ["total_hits", "within_limit", "near_limit", "over_limit", "shadow_mode"]
+        .map(|figure| metrics.sum(&format!("ratelimit_service_rate_limit_{figure}"), labels) as u64)
+}
+
+#[tokio::test]
+async fn rules_have_the_names_and_figures_that_dashboards_query() {
+    let rules = "
+domain: test
+descriptors:
+  - {key: user, rate_limit: {requests_per_unit: 10, unit: hour}}
+  - {key: trial, shadow_mode: true, rate_limit: {requests_per_unit: 1, unit: hour}}
+  - key: route
+    value: 'a:b'
+    descriptors:
+      - key: masked_remote_address
+        value: 0.0.0.0/0
+        rate_limit: {requests_per_unit: 5, unit: hour}
+        descriptors: [{key: deep, rate_limit: {requests_per_unit: 5, unit: hour}}]
+  - {key: tenant, value_to_metric: true, descriptors: [{key: user, rate_limit: {requests_per_unit: 5, unit: hour}}]}
+";
+    let server = start(Server::with_rules(rules).env("THREADS", "2")).await;
+    for _ in 0..4 {
+        server.client().call(Request::new("user=a").hits(3)).await;
+    }
+    let client = server.client();
+    client.passes("trial=a", 3).await;
+    client.call("route=a:b,masked_remote_address=0.0.0.0/0; route=a:b,masked_remote_address=0.0.0.0/0,deep=1").await;
+    client.call("tenant=acme,user=a").await;
+    client.call(Request::new("plan=gold").limit(4, "hour")).await;
+    client.call(Request::new("user=a").domain("elsewhere")).await;
+    client.try_call("").await.unwrap_err();
+
+    let metrics = server.metrics().await;
+    assert!(metrics.0.contains("\nratelimit_service_rate_limit_total_hits{domain=\"test\",key1=\"user\"} 12\n"));
+    assert_eq!(hits(&metrics, &[("key1", "user")]), [12, 9, 2, 2, 0]);
+    assert_eq!(hits(&metrics, &[("key1", "trial")]), [3, 1, 1, 2, 2]);
+    assert_eq!(hits(&metrics, &[("key1", "route_a_b"), ("key2", "masked_remote_address_0_0_0_0/0")]), [2, 2, 0, 0, 0]);
+    assert_eq!(hits(&metrics, &[("key1", "tenant_acme"), ("key2", "user")]), [1, 1, 0, 0, 0]);
+    assert_eq!(hits(&metrics, &[("key1", "plan_gold")]), [1, 1, 0, 0, 0]);
+    for (name, label, value) in [
+        ("ratelimit_service_total_requests", ("grpc_method", "ShouldRateLimit"), 12.0),
+        ("ratelimit_service_response_time_seconds_bucket", ("le", "+Inf"), 12.0),
+        ("ratelimit_service_should_rate_limit_error", ("err_type", "service_error"), 1.0),
+        ("ratelimit_service_rate_limit_domain_not_found", ("domain", "elsewhere"), 1.0),
+        ("sluicegate_calls_total", ("result", "refused"), 1.0),
+        ("sluicegate_rule_limit", ("rule", "user"), 10.0),
+    ] {
+        assert_eq!(metrics.sum(name, &[label]), value, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn counts_outlive_a_reload_that_moves_the_rule() {
+    let server = start(Server::with_rules(RULES)).await;
+    let client = server.client();
+    client.passes("site=all", 4).await;
+    server.replace_rules(
+        "{domain: test, descriptors: [{key: site, value: all, rate_limit: {requests_per_unit: 99, unit: hour}}]}",
+    );
+    let limit = async || server.metrics().await.sum("sluicegate_rule_limit", &[]);
+    eventually("the reload", async || limit().await == 99.0).await;
+    client.passes("site=all", 2).await;
+    let metrics = server.metrics().await;
+    assert_eq!(hits(&metrics, &[("key1", "site_all")]), [6, 6, 0, 0, 0]);
+    assert_eq!(metrics.sum("ratelimit_service_config_load_success", &[]), 2.0);
+}
+
+#[tokio::test]
+async fn what_remains_of_a_single_counter_includes_other_replicas() {
+    let redis = Redis::start().await;
+    let replica = async || start(Server::with_rules(RULES).redis(&redis)).await;
+    let (ours, other) = (replica().await, replica().await);
+    ours.client().call("site=all; user=a").await;
+    other.client().passes("site=all", 3).await;
+    for _ in 0..2 {
+        let metrics = ours.metrics().await;
+        assert_eq!(metrics.series("sluicegate_rule_remaining", &[]).count(), 1);
+        assert_eq!(metrics.sum("sluicegate_rule_remaining", &[("key1", "site_all")]), 6.0);
+    }
+
+    redis.freeze();
+    assert_eq!(hits(&ours.metrics().await, &[("key1", "site_all")])[0], 1, "a scrape outlives the store");
+}
+
+#[tokio::test]
+async fn the_path_is_configurable_and_disabled_stats_open_no_port() {
+    let server = start(Server::with_rules(RULES).env("PROMETHEUS_PATH", "/stats/{all}")).await;
+    assert!(server.metrics().await.0.contains("the metrics are at /stats/{all}"));
+    let url = format!("http://127.0.0.1:{}/stats/{{all}}", server.ports.metrics);
+    assert!(get(&url, &[]).await.unwrap().body.contains("sluicegate_rule_limit"));
+
+    let server = start(Server::with_rules(RULES).env("DISABLE_STATS", "true")).await;
+    assert_eq!(server.client().passes("user=a", 4).await, 3);
+    assert!(TcpStream::connect(("127.0.0.1", server.ports.metrics)).is_err());
+}
+
+#[tokio::test]
+async fn series_and_memory_level_off_under_a_flood_of_new_values() {
+    const ROUND: usize = 25_000;
+    let rules = "{domain: test, descriptors: [{key: user, detailed_metric: true, rate_limit: {requests_per_unit: 0, unit: hour}}]}";
+    let server = start(Server::with_rules(rules).env("MAX_COUNTERS", "1000").env("THREADS", "1")).await;
+    let client = server.client();
+    let mut levels = Vec::new();
+    for round in 0..4 {
+        for first in (round * ROUND..(round + 1) * ROUND).step_by(1_000) {
+            let add = |call: Request, i| match i % 2 {
+                0 => call.and(&format!("user={i:0100}")),
+                _ => call.and(&format!("plan={i:0100}")).limit(0, "hour"),
+            };
+            client.call((first..first + 1_000).fold(Request::new(""), add)).await;
+        }
+        let stats = server.metrics().await;
+        assert_eq!(hits(&stats, &[])[0], ((round + 1) * ROUND) as u64, "no hit is lost");
+        levels.push((stats.series("ratelimit_service_rate_limit_total_hits", &[]).count(), server.resident_bytes()));
+    }
+    assert!(levels.iter().all(|(series, _)| *series == 10_002), "{levels:?}");
+    assert!(levels[3].1 < levels[1].1 + (16 << 20), "{levels:?}");
+}
