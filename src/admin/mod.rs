@@ -1,1 +1,79 @@
-//! The admin port: its API and dashboard.
+//! The admin port: the dashboard, its JSON API, and envoyproxy/ratelimit's `/rlconfig` and `/stats`.
+//!
+//! All of it runs on the control thread. No handler reads a request's body. `guard` decides who may ask what.
+
+mod client;
+pub mod counters;
+mod dumps;
+mod guard;
+mod pages;
+mod request;
+mod rules;
+mod status;
+
+use std::{net::IpAddr, sync::Arc, time::Instant};
+
+use axum::{Router, http::StatusCode, middleware, routing::get};
+
+pub use self::client::Client;
+use self::{dumps::Dumps, guard::Guard, request::Error, status::Baseline};
+use crate::{limiter::Limiter, sources::Sources, telemetry::Telemetry};
+
+/// Has no `Debug`, which would show the token.
+pub struct Config {
+    /// `DEBUG_HOST`
+    pub host: String,
+    /// `DEBUG_PORT`
+    pub port: u16,
+    /// `ADMIN_TOKEN`
+    pub token: Option<String>,
+}
+
+/// What the handlers share.
+struct Admin {
+    guard: Guard,
+    limiter: Limiter,
+    telemetry: Arc<Telemetry>,
+    sources: Arc<Sources>,
+    started: Instant,
+    baseline: Baseline,
+    dumps: Dumps,
+}
+
+type State = axum::extract::State<Arc<Admin>>;
+
+/// The routes of a port that listens on `bound`.
+pub fn router(
+    config: &Config,
+    bound: IpAddr,
+    limiter: Limiter,
+    telemetry: Arc<Telemetry>,
+    sources: Arc<Sources>,
+) -> Router {
+    let admin = Arc::new(Admin {
+        guard: Guard::new(config, bound),
+        limiter,
+        telemetry,
+        sources,
+        started: Instant::now(),
+        baseline: Baseline::default(),
+        dumps: Dumps::default(),
+    });
+    let callers_data = Router::new()
+        .route("/api/refused", get(status::most_refused))
+        .route("/api/counters", get(counters::list))
+        .route("/api/counter", get(counters::get).delete(counters::reset))
+        .route_layer(middleware::from_fn(guard::require_access));
+    Router::new()
+        .route("/rlconfig", get(dumps::rlconfig))
+        .route("/stats", get(dumps::stats))
+        .route("/api/status", get(status::get))
+        .route("/api/rules", get(rules::list))
+        .merge(callers_data)
+        .route_layer(middleware::from_fn_with_state(admin.clone(), guard::admit))
+        // The page holds no data, so a link from anywhere may open it.
+        .merge(pages::routes())
+        .fallback(async || Error::new(StatusCode::NOT_FOUND, "there is no such path; / lists those that exist"))
+        .layer(middleware::map_response(guard::protect))
+        .with_state(admin)
+}

@@ -2,6 +2,7 @@
 
 mod bench;
 mod call;
+mod counters;
 mod logs;
 pub mod output;
 mod remote;
@@ -29,6 +30,8 @@ struct Cli {
 enum Command {
     /// Ask a running server about one call. Exits with 1 if it is refused
     Call(call::Args),
+    /// List, read and reset the counters of a running server
+    Counters(counters::Args),
     /// Replay access logs on some rules, and report who would have been refused. Exits with 1 if anyone
     Simulate(simulate::Args),
     /// Print a rule that fits the traffic in access logs
@@ -55,6 +58,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<Outcome> {
     match command {
         Command::Call(args) => call::run(args),
+        Command::Counters(args) => counters::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Suggest(args) => suggest::run(args),
         Command::Bench(args) => bench::run(args),

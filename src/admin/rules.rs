@@ -1,0 +1,72 @@
+//! The rules in force, a page at a time, and how they treat a call.
+
+use std::sync::Arc;
+
+use axum::{Json, http::Uri};
+use serde::Serialize;
+
+use super::{Error, State, request::Parameters, status::verdicts_of};
+use crate::{
+    rules::{Rule, RuleView},
+    sources,
+    telemetry::Verdicts,
+};
+
+const PAGE: usize = 100;
+const MAX_PAGE: usize = 1_000;
+const MAX_WORDS: usize = 16;
+
+#[derive(Serialize)]
+pub struct Page {
+    loading: sources::Status,
+    /// The first domains, for a form to suggest.
+    domains: Vec<Arc<str>>,
+    /// How many rules the search finds, on all pages.
+    found: usize,
+    rules: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    domain: Arc<str>,
+    levels: Vec<String>,
+    #[serde(flatten)]
+    rule: RuleView,
+    calls: Verdicts,
+}
+
+pub async fn list(admin: State, uri: Uri) -> Result<Json<Page>, Error> {
+    let parameters = Parameters::read(&uri, &["search", "offset", "limit"])?;
+    let search = parameters.optional("search")?.unwrap_or_default().to_lowercase();
+    let offset = parameters.number("offset", 0..=usize::MAX, 0)?;
+    let limit = parameters.number("limit", 1..=MAX_PAGE, PAGE)?;
+
+    let snapshot = admin.telemetry.snapshot();
+    let rules = snapshot.rules.as_deref();
+    let words: Vec<_> = search.split_whitespace().collect();
+    if words.len() > MAX_WORDS {
+        return Err(Error::bad_request(format!("search has more than {MAX_WORDS} words")));
+    }
+    let found: Vec<_> = rules.iter().flat_map(|rules| rules.all()).filter(|rule| mentions(rule, &words)).collect();
+    let row = |&rule: &&Rule| Row {
+        domain: rule.domain.clone(),
+        levels: rule.path.iter().map(ToString::to_string).collect(),
+        rule: rule.into(),
+        calls: verdicts_of(&snapshot.by_rule, rule.id),
+    };
+    Ok(Json(Page {
+        loading: admin.sources.status(),
+        domains: rules.iter().flat_map(|rules| rules.domains()).take(PAGE).map(|it| it.name().clone()).collect(),
+        found: found.len(),
+        rules: found.iter().skip(offset).take(limit).map(row).collect(),
+    }))
+}
+
+/// Whether each of the lower-case words is in the rule's domain, its path or the name of one of its limits.
+fn mentions(rule: &Rule, words: &[&str]) -> bool {
+    words.is_empty() || {
+        let names: Vec<_> = rule.limits.iter().filter_map(|limit| limit.name.as_deref()).collect();
+        let text = format!("{} {} {}", rule.domain, rule.path_text(), names.join(" ")).to_lowercase();
+        words.iter().all(|word| text.contains(word))
+    }
+}

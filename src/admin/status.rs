@@ -1,0 +1,158 @@
+//! This replica's live figures. They only ever grow; a rate is the difference between two answers.
+
+use std::{
+    cmp::Reverse,
+    fs,
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use axum::{Extension, Json};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::{State, guard::Access};
+use crate::{
+    rules::Rules,
+    store::Health,
+    telemetry::{Latency, Snapshot, Totals, Verdicts},
+};
+
+/// How many rules' figures a status has.
+const BUSIEST: usize = 100;
+/// How far back "busiest" looks while somebody keeps asking.
+const LATELY: Duration = Duration::from_secs(30);
+
+#[derive(Serialize)]
+pub struct Status {
+    version: &'static str,
+    /// The host's name, which in Kubernetes is the pod's.
+    replica: Option<String>,
+    uptime_seconds: f64,
+    access: Access,
+    shadow_mode: bool,
+    calls: Totals,
+    latency_bounds_micros: &'static [u64],
+    busiest_rules: Vec<BusyRule>,
+    store: Store,
+    rules: RulesInForce,
+}
+
+#[derive(Serialize)]
+struct BusyRule {
+    domain: Arc<str>,
+    path: String,
+    #[serde(flatten)]
+    verdicts: Verdicts,
+}
+
+#[derive(Serialize)]
+struct Store {
+    /// Counters are in Redis, and so the same for every replica.
+    shared: bool,
+    #[serde(flatten)]
+    health: Health,
+    /// The scripts that Redis has answered, and the time that they took together.
+    scripts: u64,
+    script_seconds: f64,
+}
+
+#[derive(Serialize)]
+struct RulesInForce {
+    count: usize,
+    since: Option<Timestamp>,
+    /// Changes whenever `/api/rules` has news.
+    loads: u64,
+    last_load_failed: bool,
+    connection_fault: Option<String>,
+}
+
+pub async fn get(admin: State, Extension(access): Extension<Access>) -> Json<Status> {
+    let (shared, snapshot, source) = (admin.limiter.shared(), admin.telemetry.snapshot(), admin.sources.status());
+    let (scripts, script_seconds) = script_totals().unwrap_or_default();
+    Json(Status {
+        version: env!("CARGO_PKG_VERSION"),
+        replica: fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().to_owned()),
+        uptime_seconds: admin.started.elapsed().as_secs_f64(),
+        access,
+        shadow_mode: shared.options().shadow_mode,
+        busiest_rules: admin.baseline.busiest(&snapshot, Instant::now()),
+        calls: snapshot.totals,
+        latency_bounds_micros: &Latency::BOUNDS,
+        store: Store { shared: shared.is_remote(), health: shared.health(), scripts, script_seconds },
+        rules: RulesInForce {
+            count: source.rules,
+            since: source.in_force_since,
+            loads: source.loads_succeeded + source.loads_failed,
+            last_load_failed: source.last_load.is_some_and(|load| !load.succeeded),
+            connection_fault: source.connection_fault,
+        },
+    })
+}
+
+fn script_totals() -> Option<(u64, f64)> {
+    let family = prometheus::gather().into_iter().find(|it| it.name() == "sluicegate_store_latency_seconds")?;
+    let histogram = family.get_metric().first()?.get_histogram();
+    Some((histogram.get_sample_count(), histogram.get_sample_sum()))
+}
+
+/// Earlier figures, without which a rule that has just become busy would rank behind those that once were.
+#[derive(Default)]
+pub struct Baseline(Mutex<Option<Earlier>>);
+
+struct Earlier {
+    at: Instant,
+    rules: Weak<Rules>,
+    by_rule: Vec<(usize, Verdicts)>,
+}
+
+impl Baseline {
+    fn busiest(&self, snapshot: &Snapshot, now: Instant) -> Vec<BusyRule> {
+        let Some(rules) = &snapshot.rules else { return Vec::new() };
+        let mut baseline = self.0.lock();
+        let earlier = baseline.as_ref().filter(|earlier| earlier.rules.as_ptr() == Arc::as_ptr(rules));
+        let calls = |verdicts: Verdicts| verdicts.allowed + verdicts.refused + verdicts.shadowed;
+        let mut ranked = snapshot.by_rule.clone();
+        ranked.sort_by_cached_key(|&(id, verdicts)| {
+            let before = earlier.map_or(0, |earlier| calls(verdicts_of(&earlier.by_rule, id)));
+            Reverse((calls(verdicts).saturating_sub(before), calls(verdicts)))
+        });
+        if earlier.is_none_or(|earlier| now - earlier.at > LATELY) {
+            *baseline = Some(Earlier { at: now, rules: Arc::downgrade(rules), by_rule: snapshot.by_rule.clone() });
+        }
+        let describe = |(id, verdicts): (usize, Verdicts)| {
+            let rule = &rules.all()[id];
+            BusyRule { domain: rule.domain.clone(), path: rule.path_text(), verdicts }
+        };
+        ranked.into_iter().take(BUSIEST).map(describe).collect()
+    }
+}
+
+/// Looks a rule up in a snapshot's `by_rule`.
+pub fn verdicts_of(by_rule: &[(usize, Verdicts)], id: usize) -> Verdicts {
+    by_rule.binary_search_by_key(&id, |(id, _)| *id).map(|at| by_rule[at].1).unwrap_or_default()
+}
+
+#[derive(Serialize)]
+pub struct MostRefused {
+    keys: Vec<RefusedKey>,
+}
+
+#[derive(Serialize)]
+struct RefusedKey {
+    domain: String,
+    descriptor: String,
+    truncated: bool,
+    refusals: u64,
+}
+
+pub async fn most_refused(admin: State) -> Json<MostRefused> {
+    let keys = admin.telemetry.snapshot().most_refused.into_iter().map(|key| RefusedKey {
+        domain: String::from_utf8_lossy(&key.domain).into_owned(),
+        descriptor: key.descriptor.to_string(),
+        truncated: key.truncated,
+        refusals: key.refusals,
+    });
+    Json(MostRefused { keys: keys.collect() })
+}
