@@ -16,6 +16,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use output::Outcome;
 
+use crate::{app, settings};
+
 /// The exit code of a command that could not do its job. clap uses it for bad arguments too.
 const FAILED: u8 = 2;
 
@@ -24,10 +26,14 @@ const FAILED: u8 = 2;
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    settings: settings::Args,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Answer rate-limit calls. This is what runs when no command is named
+    Serve(settings::Args),
     /// Ask a running server about one call. Exits with 1 if it is refused
     Call(call::Args),
     /// List, read and reset the counters of a running server
@@ -44,7 +50,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    match cli.command.map_or(Ok(Outcome::No), run) {
+    match run(cli.command.unwrap_or(Command::Serve(cli.settings))) {
         Ok(outcome) => outcome.into(),
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
@@ -57,6 +63,7 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<Outcome> {
     match command {
+        Command::Serve(settings) => app::serve(settings).map(|()| Outcome::Yes),
         Command::Call(args) => call::run(args),
         Command::Counters(args) => counters::run(args),
         Command::Simulate(args) => simulate::run(args),
