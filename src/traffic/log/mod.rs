@@ -77,6 +77,11 @@ impl Log {
         let (head, input) =
             peek(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input), HEAD)?;
         ensure!(!head.trim_ascii().is_empty(), "it is empty");
+        let is_one_line = !head.trim_ascii().contains(&b'\n');
+        ensure!(
+            !(is_one_line && head.trim_ascii().contains(&b'\r')),
+            "its lines end in CR alone; save it with LF or CRLF"
+        );
         let input = BufReader::with_capacity(64 << 10, input);
         let wanted: Vec<_> = fields.iter().flat_map(|field| &field.sources).map(|(name, _)| name.clone()).collect();
         let mut cells = Cells(vec![Vec::new(); wanted.len()]);
@@ -163,9 +168,6 @@ fn peek(mut input: impl Read + 'static, length: u64) -> Result<(Vec<u8>, Box<dyn
 }
 
 fn unknown_format(head: &[u8], time: &Field) -> String {
-    if !head.contains(&b'\n') && head.trim_ascii().contains(&b'\r') {
-        return "its lines end in CR alone; save it with LF or CRLF".into();
-    }
     format!(
         "it is not one JSON object a line, Envoy's or Istio's default text, the combined log format, or CSV with a \
          header that has the column {time} (name another with --time). It starts: {}",

@@ -1,5 +1,8 @@
 //! Lines of words, "quoted strings" and [bracketed times], whose meaning comes from their position.
 
+use std::{borrow::Cow, sync::LazyLock};
+
+use regex::bytes::{Captures, Regex};
 use smallvec::SmallVec;
 
 use super::{Cells, Reader, field::same_name};
@@ -78,7 +81,12 @@ impl Reader for Text {
         let mut request = words[self.request].splitn(IN_REQUEST.len(), |&byte| byte == b' ');
         words.extend(IN_REQUEST.map(|_| request.next().unwrap_or_default()));
         for (cell, position) in self.wanted.iter().enumerate() {
-            cells.set(cell, position.map_or(b"", |position| words[position]));
+            let word = position.map_or(&[][..], |position| words[position]);
+            if self.layout.is_web_server && word.contains(&b'\\') {
+                cells.set(cell, &unescape(word));
+            } else {
+                cells.set(cell, word);
+            }
         }
         Ok(())
     }
@@ -109,4 +117,13 @@ impl Text {
         };
         Some((word, line[end..].trim_ascii_start()))
     }
+}
+
+/// Apache writes `\"` and `\\`, and both it and nginx write other bytes as `\xHH`.
+fn unescape(word: &[u8]) -> Cow<'_, [u8]> {
+    static ESCAPE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"\\(["\\]|x[[:xdigit:]]{2})"#).expect("the pattern is valid"));
+    ESCAPE.replace_all(word, |escape: &Captures<'_>| {
+        [u8::from_str_radix(&String::from_utf8_lossy(&escape[1][1..]), 16).unwrap_or(escape[1][0])]
+    })
 }
