@@ -1,6 +1,6 @@
 //! Looking at counters and resetting them, for operators. Looking spends nothing.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -78,7 +78,17 @@ impl Limiter {
     /// Makes a descriptor's counters whole, and returns them as they were.
     pub async fn reset(&self, domain: &Bytes, descriptor: &Descriptor) -> Result<Vec<CounterState>, Error> {
         let rules = self.0.shared.rules().ok_or(Error::NoRules)?;
-        let found = self.find(&rules, domain, descriptor)?;
+        self.reset_found(self.find(&rules, domain, descriptor)?).await
+    }
+
+    /// As [`Limiter::reset`], for a key from a list. A key that is not a counter's is left alone.
+    pub async fn reset_key(&self, key: &Bytes) -> Result<Vec<CounterState>, Error> {
+        let rules = self.0.shared.rules().ok_or(Error::NoRules)?;
+        let found = self.recognise(&Catalogue::new(&rules), key);
+        self.reset_found(found.into_iter().collect()).await
+    }
+
+    async fn reset_found(&self, found: Vec<Found>) -> Result<Vec<CounterState>, Error> {
         let refund = |found: &Found| Op { counter: found.counter.clone(), action: Action::Refund(u64::MAX) };
         let refunds: Vec<_> = found.iter().map(refund).collect();
         let before = self.look(found).await?;
@@ -90,11 +100,8 @@ impl Limiter {
     pub async fn list(&self, domain: Option<&[u8]>, cursor: Cursor, count: usize) -> Result<CounterPage, Error> {
         let rules = self.0.shared.rules().ok_or(Error::NoRules)?;
         let page = self.0.store.scan(cursor, count.max(1)).await.map_err(Error::Store)?;
-        let shapes = shapes(&rules);
-        let found = page.keys.iter().filter_map(|key| match self.0.shared.keys().parse(key) {
-            Some(parsed) => self.recognise(&rules, &shapes, key, parsed),
-            None => self.recognise_shared(&rules, &shapes, key),
-        });
+        let catalogue = Catalogue::new(&rules);
+        let found = page.keys.iter().filter_map(|key| self.recognise(&catalogue, key));
         let found = found.filter(|found| domain.is_none_or(|domain| found.domain == domain)).collect();
         let mut counters = self.look(found).await?;
         counters.retain(|counter| counter.used != Some(0));
@@ -141,8 +148,10 @@ impl Limiter {
         self.find(rules, domain, descriptor).ok()?.into_iter().find(|found| found.counter.key_at(now) == key)
     }
 
-    fn recognise(&self, rules: &Rules, shapes: &Shapes<'_>, key: &Bytes, parsed: Parsed) -> Option<Found> {
-        let Parsed { domain, entries, identity } = parsed;
+    fn recognise(&self, catalogue: &Catalogue<'_>, key: &Bytes) -> Option<Found> {
+        let Some(Parsed { domain, entries, identity }) = self.0.shared.keys().parse(key) else {
+            return self.recognise_shared(catalogue, key);
+        };
         let shown = entries.iter().map(|(key, part)| {
             let value = match part {
                 Part::Value(value) | Part::Group(value) => value.clone(),
@@ -151,16 +160,17 @@ impl Limiter {
             Entry { key: key.clone(), value }
         });
         let descriptor = Descriptor { entries: shown.collect(), ..Descriptor::default() };
-        if let Some(found) = self.find_key(rules, &domain, &descriptor, key) {
+        if let Some(found) = self.find_key(catalogue.rules, &domain, &descriptor, key) {
             return Some(found);
         }
 
         // A pattern, a network or a hash is not a value that can be matched, so look for the one rule that fits.
         let stands_in = entries.iter().any(|(_, part)| !matches!(part, Part::Value(_)));
         let shape = (&domain[..], entries.iter().map(|(key, _)| &key[..]).collect());
-        let fitting = shapes.get(&shape).into_iter().flatten().filter(|rule| {
-            stands_in && rule.path.iter().zip(&entries).all(|(level, (_, part))| could_match(&level.selector, part))
-        });
+        let fitting =
+            stands_in.then(|| catalogue.shapes().get(&shape)).flatten().into_iter().flatten().filter(|rule| {
+                rule.path.iter().zip(&entries).all(|(level, (_, part))| could_match(&level.selector, part))
+            });
         let limits: Vec<_> = fitting.flat_map(|rule| &rule.limits).filter(|it| it.identity() == identity).collect();
         let known = limits.first().filter(|first| limits.iter().all(|limit| limit == *first));
         let limit = known.map(|&limit| limit.clone()).or_else(|| Limit::from_identity(&identity, MAX_LIMIT))?;
@@ -169,10 +179,13 @@ impl Limiter {
     }
 
     /// The reference's keys cannot be taken apart without knowing the entries' keys, so each rule's are tried.
-    fn recognise_shared(&self, rules: &Rules, shapes: &Shapes<'_>, key: &Bytes) -> Option<Found> {
+    fn recognise_shared(&self, catalogue: &Catalogue<'_>, key: &Bytes) -> Option<Found> {
+        if !self.0.shared.options.share_reference_counters {
+            return None;
+        }
         let text = key.strip_prefix(self.0.shared.keys().prefix().as_bytes())?;
         let text = &text[..memchr::memrchr(b'_', text)?];
-        shapes.keys().filter(|_| self.0.shared.options.share_reference_counters).find_map(|(domain, keys)| {
+        catalogue.shapes().keys().find_map(|(domain, keys)| {
             let separator = |key: &[u8]| [b"_", key, b"_"].concat();
             let mut rest = text.strip_prefix(*domain)?;
             let mut entries = Vec::new();
@@ -184,7 +197,7 @@ impl Limiter {
                 entries.push(Entry::new(key, value));
             }
             let descriptor = Descriptor { entries, ..Descriptor::default() };
-            self.find_key(rules, &Bytes::copy_from_slice(domain), &descriptor, key)
+            self.find_key(catalogue.rules, &Bytes::copy_from_slice(domain), &descriptor, key)
         })
     }
 }
@@ -192,13 +205,27 @@ impl Limiter {
 /// The rules by their domain and their entries' keys.
 type Shapes<'r> = HashMap<(&'r [u8], Vec<&'r [u8]>), Vec<&'r Rule>>;
 
-fn shapes(rules: &Rules) -> Shapes<'_> {
-    let mut shapes = Shapes::default();
-    for rule in rules.all() {
-        let keys = rule.path.iter().map(|level| level.key.as_bytes()).collect();
-        shapes.entry((rule.domain.as_bytes(), keys)).or_default().push(rule);
+/// The rules, indexed only if a key turns up that needs it.
+struct Catalogue<'r> {
+    rules: &'r Rules,
+    shapes: OnceLock<Shapes<'r>>,
+}
+
+impl<'r> Catalogue<'r> {
+    fn new(rules: &'r Rules) -> Self {
+        Self { rules, shapes: OnceLock::new() }
     }
-    shapes
+
+    fn shapes(&self) -> &Shapes<'r> {
+        self.shapes.get_or_init(|| {
+            let mut shapes = Shapes::default();
+            for rule in self.rules.all() {
+                let keys = rule.path.iter().map(|level| level.key.as_bytes()).collect();
+                shapes.entry((rule.domain.as_bytes(), keys)).or_default().push(rule);
+            }
+            shapes
+        })
+    }
 }
 
 fn could_match(selector: &Selector, part: &Part<Bytes>) -> bool {
