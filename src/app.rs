@@ -1,8 +1,13 @@
 //! Puts the server together, runs it until it is told to stop, and takes it apart.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{
+    future::pending,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
+use axum::{Router, http::StatusCode, routing::get};
 use tokio::{
     net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},
@@ -12,9 +17,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::{
+    admin,
     limiter::{self, Limiter},
     rules,
-    server::{self, Server},
+    server::{self, Health, Server},
     settings::{Args, Settings},
     sources::Sources,
     store,
@@ -81,12 +87,16 @@ async fn run(settings: Settings) -> Result<()> {
     let stopping = CancellationToken::new();
 
     tokio::spawn(telemetry.clone().run());
+    let limiter = Limiter::start(&shared);
+    let listener = listen("admin", &settings.admin.host, settings.admin.port)?;
+    let bound = listener.local_addr()?.ip();
+    let router = admin::router(&settings.admin, bound, limiter.clone(), telemetry.clone(), sources.clone());
+    tokio::spawn(server::serve_router(listener, router));
+    let health = Arc::new(OnceLock::new());
     if let Some(config) = settings.prometheus {
         let listener = listen("prometheus", &config.host, config.port)?;
-        tokio::spawn(server::serve_router(
-            listener,
-            scrape::router(telemetry.clone(), Limiter::start(&shared), config),
-        ));
+        let router = scrape::router(telemetry.clone(), limiter, config).merge(health_route(health.clone()));
+        tokio::spawn(server::serve_router(listener, router));
     }
     let statsd = settings.statsd.map(|config| tokio::spawn(statsd::send(telemetry.clone(), config, stopping.clone())));
 
@@ -98,6 +108,7 @@ async fn run(settings: Settings) -> Result<()> {
         }
     }
     let server = Server::start(settings.server, shared.clone(), rules, telemetry.clone()).await?;
+    health.get_or_init(|| server.health());
 
     let ending = tokio::select! {
         drain_delay = signals.next() => Ok(drain_delay),
@@ -119,6 +130,15 @@ fn listen(name: &str, host: &str, port: u16) -> Result<TcpListener> {
     let listener = server::bind_tcp(host, port).with_context(|| format!("cannot open the {name} port"))?;
     info!(target: START, listener = name, address = %listener.local_addr()?, "listening");
     Ok(listener)
+}
+
+/// For the Prometheus port, so that a sidecar can be probed from outside its pod and keep `/json` on loopback.
+fn health_route(health: Arc<OnceLock<Arc<Health>>>) -> Router {
+    let check = async move || match health.get().map_or(Some("starting"), |health| health.problem()) {
+        Some(problem) => (StatusCode::INTERNAL_SERVER_ERROR, problem),
+        None => (StatusCode::OK, "OK"),
+    };
+    Router::new().route("/healthcheck", get(check))
 }
 
 /// Returns only if the store has not worked once by the deadline.

@@ -54,8 +54,7 @@ pub async fn rlconfig(admin: State) -> Result<Response, Error> {
 
 pub async fn stats(admin: State, Extension(access): Extension<Access>) -> Result<Response, Error> {
     // Overrides and detailed metrics are named after callers' values.
-    access.require()?;
-    admin.dumps.send(|| admin.telemetry.stats()).await
+    admin.dumps.send(|| admin.telemetry.stats(access.require().is_ok())).await
 }
 
 #[cfg(test)]

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use super::{
-    Persona, redis,
+    Persona,
     table::{Reader, settings},
     values::{Count, Number, Word},
 };
 use crate::{
     limit::FailurePolicy,
     limiter,
-    store::{self, Clock, MAX_HASH_TAGS},
+    store::{self, MAX_HASH_TAGS},
 };
 
 settings! {
@@ -46,7 +46,8 @@ settings! {
     SHARE_REFERENCE_COUNTERS: bool;
 }
 
-pub fn read(reader: &mut Reader, persona: Persona) -> (limiter::Options, store::Config) {
+/// The store has no Redis yet.
+pub fn read(reader: &Reader, persona: Persona) -> (limiter::Options, store::Config) {
     let options = limiter::Options {
         share_reference_counters: reader.given(&SHARE_REFERENCE_COUNTERS).unwrap_or(persona == Persona::Ratelimit),
         stop_increment_when_over: reader.given(&STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT),
@@ -61,9 +62,7 @@ pub fn read(reader: &mut Reader, persona: Persona) -> (limiter::Options, store::
         key_prefix: reader.get(&CACHE_KEY_PREFIX),
         hash_tags: reader.get(&REDIS_HASH_TAGS).0 as u16,
         max_counters: reader.get(&MAX_COUNTERS).0 as usize,
-        redis: redis::main(reader, persona),
-        per_second_redis: redis::per_second(reader),
-        clock: Clock::System,
+        ..store::Config::default()
     };
     (options, store)
 }

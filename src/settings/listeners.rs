@@ -8,6 +8,7 @@ use super::{
     values::{Count, Host, Number, Secret, Value},
 };
 use crate::{
+    admin,
     server::{self, Address, Extras, HeaderNames, HealthConditions},
     tls,
 };
@@ -28,7 +29,7 @@ settings! {
     DEBUG_HOST: Host = "127.0.0.1";
     /// The port for the dashboard and the admin API.
     DEBUG_PORT: u16 = "6070";
-    /// Needed to see counters and keys, and to reset them, when DEBUG_HOST is not a loopback address.
+    /// Guards counters, keys and resets on the admin port. Without it, they are served on loopback only.
     ADMIN_TOKEN: Secret;
     /// Threads that answer calls. Without it, one for each core of the CPU quota, or 4 at most if there is no quota.
     THREADS: Number<1, 1_024>;
@@ -141,16 +142,9 @@ fn server_tls(reader: &mut Reader) -> Option<tls::ServerFiles> {
     Some(files)
 }
 
-/// The admin port.
-pub struct Admin {
-    pub host: String,
-    pub port: u16,
-    pub token: Option<String>,
-}
-
-pub fn admin(reader: &Reader) -> Admin {
+pub fn admin(reader: &Reader) -> admin::Config {
     let token = reader.given(&ADMIN_TOKEN).map(|token| token.0.trim().to_owned()).filter(|token| !token.is_empty());
-    Admin { host: reader.get(&DEBUG_HOST).0, port: reader.get(&DEBUG_PORT), token }
+    admin::Config { host: reader.get(&DEBUG_HOST).0, port: reader.get(&DEBUG_PORT), token }
 }
 
 /// When the process ends.

@@ -14,9 +14,10 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgMatches, Command};
 
-pub use self::listeners::{Admin, Lifecycle};
+pub use self::listeners::Lifecycle;
 use self::table::{Given, Group, Reader, Setting};
 use crate::{
+    admin,
     limit::FailurePolicy,
     limiter, server, sources, store,
     telemetry::{logs, scrape, statsd},
@@ -42,8 +43,6 @@ const SERVER_GROUPS: &[Group] = &[
     unused::LACKING,
 ];
 
-const STORE_GROUPS: &[Group] = &[redis::REDIS, limits::KEYS, redis::TLS, redis::PER_SECOND];
-
 /// Everything that the server needs.
 pub struct Settings {
     pub sources: sources::Config,
@@ -52,7 +51,7 @@ pub struct Settings {
     pub limiter: limiter::Options,
     pub store: store::Config,
     pub server: server::Config,
-    pub admin: Admin,
+    pub admin: admin::Config,
     pub lifecycle: Lifecycle,
     pub logs: logs::Config,
     pub telemetry: crate::telemetry::Config,
@@ -68,9 +67,9 @@ pub struct Settings {
 #[derive(Clone)]
 pub struct Args(Given);
 
-/// The flags and variables that say where the counters are, not yet checked.
+/// The flags and variables that decide how keys are spelled, not yet checked.
 #[derive(Clone)]
-pub struct StoreArgs(Given);
+pub struct KeyArgs(Given);
 
 impl Args {
     /// The error lists every bad setting.
@@ -80,7 +79,9 @@ impl Args {
 
     fn resolve_as(&self, persona: Persona) -> anyhow::Result<Settings> {
         let mut reader = Reader::new(&self.0, SERVER_GROUPS);
-        let (limiter, store) = limits::read(&mut reader, persona);
+        let (limiter, mut store) = limits::read(&reader, persona);
+        store.redis = redis::main(&mut reader, persona);
+        store.per_second_redis = redis::per_second(&mut reader);
         let settings = Settings {
             sources: rules::sources(&mut reader),
             start_without_rules: rules::start_without_rules(&reader),
@@ -100,11 +101,11 @@ impl Args {
     }
 }
 
-impl StoreArgs {
+impl KeyArgs {
     /// The error lists every bad setting.
     pub fn resolve(&self) -> anyhow::Result<(limiter::Options, store::Config)> {
-        let mut reader = Reader::new(&self.0, STORE_GROUPS);
-        let configs = limits::read(&mut reader, Persona::of_this_process());
+        let reader = Reader::new(&self.0, &[limits::KEYS]);
+        let configs = limits::read(&reader, Persona::of_this_process());
         reader.finish().map(|()| configs)
     }
 }
@@ -134,7 +135,7 @@ macro_rules! impl_clap {
 }
 
 impl_clap!(Args, SERVER_GROUPS);
-impl_clap!(StoreArgs, STORE_GROUPS);
+impl_clap!(KeyArgs, &[limits::KEYS]);
 
 /// The name that the program was started under, which chooses a few defaults.
 #[derive(Clone, Copy, PartialEq)]

@@ -28,7 +28,7 @@ settings! {
     METRICS = "Metrics";
     /// Serve metrics for Prometheus.
     USE_PROMETHEUS: bool = "false";
-    /// Where Prometheus scrapes.
+    /// Where Prometheus scrapes. /healthcheck is served there too.
     PROMETHEUS_ADDR: ListenAddress = ":9090";
     /// The path that Prometheus scrapes.
     PROMETHEUS_PATH: String = "/metrics";

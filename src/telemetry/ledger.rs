@@ -26,6 +26,8 @@ const MOST_REFUSED: usize = 50;
 /// This replica's figures since it started. Rates are the differences between two snapshots.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
+    /// False under `DISABLE_STATS`, when every figure stays at 0.
+    pub counting: bool,
     pub totals: Totals,
     /// The rules in force, which the ids in `by_rule` refer to.
     pub rules: Option<Arc<Rules>>,
@@ -54,11 +56,11 @@ pub struct Series {
     pub hits: Hits,
     /// What statsd has not been told yet.
     pub unsent: Hits,
+    pub named_by_value: bool,
     /// The rule in force whose own series this is.
     rule: Option<usize>,
     verdicts: Verdicts,
     labels: Arc<str>,
-    named_by_value: bool,
     seen: Instant,
 }
 
@@ -159,11 +161,11 @@ impl Ledger {
         unsent.filter(|(_, hits)| *hits != Hits::default())
     }
 
-    pub fn snapshot(&self) -> Snapshot {
+    pub fn snapshot(&self, counting: bool) -> Snapshot {
         let mut by_rule: Vec<_> = self.series.values().filter_map(|s| Some((s.rule?, s.verdicts))).collect();
         by_rule.sort_unstable_by_key(|(id, _)| *id);
         let most_refused = self.most_refused.top(MOST_REFUSED);
-        Snapshot { totals: self.totals.clone(), rules: self.rules.clone(), by_rule, most_refused }
+        Snapshot { counting, totals: self.totals.clone(), rules: self.rules.clone(), by_rule, most_refused }
     }
 }
 

@@ -81,12 +81,13 @@ impl Telemetry {
 
     /// This replica's figures since it started, up to the last call.
     pub fn snapshot(&self) -> Snapshot {
-        self.collect().snapshot()
+        self.collect().snapshot(self.config.count)
     }
 
-    /// The body of `/stats`: a `name: value` line for each counter, under its statsd name.
-    pub fn stats(&self) -> String {
-        statsd::listing(&self.collect())
+    /// The body of `/stats`: a `name: value` line for each counter, under its statsd name. Names that callers
+    /// chose are left out unless `callers_values` is true.
+    pub fn stats(&self, callers_values: bool) -> String {
+        statsd::listing(&self.collect(), callers_values)
     }
 
     /// Keeps the ledger up to date. Never returns.

@@ -52,7 +52,7 @@ impl Keyword for Protocol {
 }
 
 /// The counters that belong to no rule.
-fn service_counters(ledger: &Ledger) -> impl Iterator<Item = (String, u64)> {
+fn service_counters(ledger: &Ledger, unknown_domains: bool) -> impl Iterator<Item = (String, u64)> {
     let totals = &ledger.totals;
     let fixed = [
         ("ratelimit_server.ShouldRateLimit.total_requests", totals.calls()),
@@ -63,7 +63,7 @@ fn service_counters(ledger: &Ledger) -> impl Iterator<Item = (String, u64)> {
         ("ratelimit.service.config_load_error", LOADS.failed.get()),
     ];
     let mut counters: BTreeMap<_, _> = fixed.map(|(name, value)| (name.to_owned(), value)).into();
-    for (domain, count) in &ledger.unknown_domains.0 {
+    for (domain, count) in ledger.unknown_domains.0.iter().filter(|_| unknown_domains) {
         let name = format!("ratelimit.service.rate_limit.{}.domain_not_found", names::dotted(domain));
         *counters.entry(name).or_default() += count;
     }
@@ -75,12 +75,13 @@ fn rule_counters(dotted: &str, hits: Hits) -> impl Iterator<Item = (String, u64)
     Hits::FIGURES.into_iter().map(name).zip(hits.values())
 }
 
-pub(super) fn listing(ledger: &Ledger) -> String {
+pub(super) fn listing(ledger: &Ledger, callers_values: bool) -> String {
     let mut by_name = BTreeMap::<String, Hits>::new();
-    for (key, series) in &ledger.series {
+    for (key, series) in ledger.series.iter().filter(|(_, series)| callers_values || !series.named_by_value) {
         *by_name.entry(names::dotted(key)).or_default() += series.hits;
     }
-    let counters = service_counters(ledger).chain(by_name.iter().flat_map(|(name, hits)| rule_counters(name, *hits)));
+    let counters = service_counters(ledger, callers_values)
+        .chain(by_name.iter().flat_map(|(name, hits)| rule_counters(name, *hits)));
     counters.map(|(name, value)| format!("{name}: {value}\n")).collect()
 }
 
@@ -155,7 +156,7 @@ impl Sender {
                 let _ = writeln!(lines, "{name}{after_name}:{new}|c{after_line}");
             }
         };
-        for (name, total) in service_counters(ledger) {
+        for (name, total) in service_counters(ledger, true) {
             count(&name, total - sent.insert(name.clone(), total).unwrap_or(0));
         }
         for (key, hits) in ledger.take_unsent() {

@@ -64,7 +64,9 @@ async fn port_0_takes_a_free_port_and_the_log_names_it() {
     };
     assert!(log.lines().next().unwrap().contains("per process"), "{log}");
     assert_eq!(Client::new(address("grpc")).passes("user=a", 1).await, 1);
-    for (listener, path) in [("http", "healthcheck"), ("prometheus", "metrics")] {
+    for (listener, path) in
+        [("http", "healthcheck"), ("prometheus", "metrics"), ("prometheus", "healthcheck"), ("admin", "stats")]
+    {
         assert_eq!(get(&format!("http://{}/{path}", address(listener)), &[]).await.unwrap().status, 200);
     }
 }
@@ -122,5 +124,7 @@ async fn a_server_that_waits_for_its_first_rules_does_not_listen_and_can_be_stop
     let server = server.env("CONFIG_TYPE", "GRPC_XDS_SOTW").spawn();
     server.wait_for_log("waiting for the control plane").await;
     assert_eq!(server.health().await, None);
+    let probe = get(&format!("http://127.0.0.1:{}/healthcheck", server.ports.metrics), &[]).await.unwrap();
+    assert_eq!((probe.status, &*probe.body), (500, "starting"));
     assert!(server.terminate().await.success());
 }

@@ -50,7 +50,7 @@ fn a_rules_verdicts_follow_it_to_its_new_id() {
     ledger.absorb(tally(&new, "b", 0..3, true), now);
     ledger.absorb(tally(&old, "b", 2..3, true), now);
 
-    let snapshot = ledger.snapshot();
+    let snapshot = ledger.snapshot(true);
     assert_eq!(snapshot.by_rule, [(0, Verdicts { allowed: 2, refused: 4, shadowed: 0 })]);
     assert_eq!(snapshot.totals.calls(), 7);
     assert_eq!((snapshot.most_refused[0].descriptor.to_string(), snapshot.most_refused[0].refusals), ("b=2".into(), 2));
