@@ -16,7 +16,7 @@ use super::{
     rows::{AMPLE, FLOODERS, Row, Way},
     servers::{Backend, Contender},
 };
-use crate::support::{Authority, Envoy, PATIENCE, Redis, Server, clear_of_window_edge};
+use crate::support::{Authority, Envoy, PATIENCE, Redis, Server, clear_of_window_edge, free_port};
 
 pub struct Bench {
     /// Ours, which also sends the load.
@@ -143,13 +143,18 @@ fn pin(cores: &[usize]) {
     sched_setaffinity(None, &set).unwrap();
 }
 
-/// An Envoy that answers each request itself, once the server has allowed it.
+/// An Envoy that is its own upstream, on a second listener that answers at once.
 async fn envoy_before(server: &Server) -> Envoy {
-    let mut config = Envoy::config(server.ports.grpc, "[{actions: [{remote_address: {}}]}]");
-    let manager = &mut config["static_resources"]["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"];
-    let route = manager["route_config"]["virtual_hosts"][0]["routes"][0].as_object_mut().unwrap();
-    route.remove("route");
-    route.insert("direct_response".into(), json!({"status": 200}));
+    const MANAGER: &str = "/filter_chains/0/filters/0/typed_config";
+    let (mut config, port) = (Envoy::config(server.ports.grpc, "[{actions: [{remote_address: {}}]}]"), free_port());
+    let mut upstream = config["static_resources"]["listeners"][0].clone();
+    upstream["address"]["socket_address"]["port_value"] = json!(port);
+    let manager = upstream.pointer_mut(MANAGER).unwrap();
+    manager["http_filters"].as_array_mut().unwrap().remove(0);
+    manager["route_config"]["virtual_hosts"][0]["routes"][0] =
+        json!({"match": {"prefix": "/"}, "direct_response": {"status": 200}});
+    config["static_resources"]["listeners"].as_array_mut().unwrap().push(upstream);
+    config["static_resources"]["clusters"][1] = Envoy::cluster("upstream", &[json!(port)]);
     Envoy::start(config).await
 }
 
