@@ -26,7 +26,7 @@ fn reference() -> ServerBuilder {
 
 /// Gives either server its rules and settings in the one way that both understand.
 fn deploy(server: ServerBuilder, files: &[String]) -> ServerBuilder {
-    let root = server.folder().to_owned();
+    let root = server.folder().join("data");
     fs::create_dir_all(root.join("ratelimit/config")).unwrap();
     for (i, text) in files.iter().enumerate() {
         fs::write(root.join(format!("ratelimit/config/{i}.yaml")), text).unwrap();
