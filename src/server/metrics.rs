@@ -2,7 +2,9 @@
 
 use std::sync::LazyLock;
 
-use prometheus::{IntCounterVec, IntGaugeVec, register_int_counter_vec, register_int_gauge_vec};
+use prometheus::{
+    IntCounter, IntCounterVec, IntGaugeVec, register_int_counter, register_int_counter_vec, register_int_gauge_vec,
+};
 
 const UNIQUE: &str = "each metric is registered once";
 
@@ -15,9 +17,9 @@ pub static CONNECTIONS_REFUSED: LazyLock<IntCounterVec> = LazyLock::new(|| {
     register_int_counter_vec!("sluicegate_connections_refused_total", help, &["listener"]).expect(UNIQUE)
 });
 
-pub static HANDSHAKE_FAILURES: LazyLock<prometheus::IntCounter> = LazyLock::new(|| {
+pub static HANDSHAKE_FAILURES: LazyLock<IntCounter> = LazyLock::new(|| {
     let help = "gRPC connections whose TLS or HTTP/2 handshake failed.";
-    prometheus::register_int_counter!("sluicegate_handshake_failures_total", help).expect(UNIQUE)
+    register_int_counter!("sluicegate_handshake_failures_total", help).expect(UNIQUE)
 });
 
 pub static CALLS_SHED: LazyLock<IntCounterVec> = LazyLock::new(|| {

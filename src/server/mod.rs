@@ -19,7 +19,7 @@ mod response;
 mod worker;
 
 use std::{
-    sync::{Arc, OnceLock},
+    sync::{Arc, LazyLock, OnceLock},
     time::Duration,
 };
 
@@ -76,6 +76,7 @@ impl Server {
         telemetry: Arc<Telemetry>,
     ) -> Result<Self> {
         raise_file_limit();
+        LazyLock::force(&metrics::HANDSHAKE_FAILURES);
         let certificates = config.tls.clone().map(Certificates::load).transpose().context("cannot serve TLS")?;
         let grpc = Listener::bind(&config.grpc).context("cannot serve gRPC")?;
         let http = Listener::bind(&config.http).context("cannot serve HTTP")?;

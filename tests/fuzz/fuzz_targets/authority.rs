@@ -1,0 +1,21 @@
+//! The authority adapter's output does not depend on how its input is split, and needs no second repair.
+#![no_main]
+
+use sluicegate::server::AuthorityRepair;
+
+fn repair(input: &[u8], read_size: usize) -> Vec<u8> {
+    let (mut repair, mut output) = (AuthorityRepair::default(), Vec::new());
+    for read in input.chunks(read_size) {
+        output.extend(&read[..repair.feed(read)]);
+        output.extend(repair.take(usize::MAX));
+    }
+    output
+}
+
+libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
+    let (read_size, frames) = input;
+    let input = [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", frames].concat();
+    let output = repair(&input, usize::MAX);
+    assert_eq!(repair(&input, usize::from(read_size) + 1), output);
+    assert_eq!(repair(&output, usize::MAX), output);
+});
