@@ -35,7 +35,8 @@ impl Authority {
             names.iter().map(|&name| name.to_owned()).partition(|name| name.contains("://"));
         let mut params = CertificateParams::new(hosts).unwrap();
         params.subject_alt_names.extend(uris.into_iter().map(|uri| SanType::URI(uri.try_into().unwrap())));
-        let key = KeyPair::generate().unwrap();
+        // Envoy refuses a server on any other curve, unless told otherwise.
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
         let stem = self.folder.path().join(rand::random::<u64>().to_string());
         let identity = Identity { cert: stem.with_extension("pem"), key: stem.with_extension("key") };
         fs::write(&identity.cert, params.signed_by(&key, &self.issuer).unwrap().pem()).unwrap();
