@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bytes::BytesMut;
 use serde::Serialize;
 
@@ -95,7 +95,6 @@ pub fn run(args: Args) -> Result<Outcome> {
         answer.ok().with_context(|| format!("no answer from {} in {timeout:?}", args.server))?
     })?;
     let refused = is_refusal(response.overall_code)?;
-    ensure!(response.statuses.len() <= args.descriptors.len(), "the answer has more statuses than were asked for");
     let report = Report {
         code: response.overall_code().as_str_name(),
         statuses: args.descriptors.iter().zip(response.statuses).map(Status::from).collect(),

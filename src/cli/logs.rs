@@ -79,9 +79,15 @@ impl Logs {
     pub fn overview(&self, stream: Stream<'_>, calls: &Calls<'_>) -> Result<Overview> {
         let unformed = self.descriptors.iter().zip(&calls.formed).filter(|(_, formed)| **formed == 0);
         let never_formed: Vec<_> = unformed.map(|(shape, _)| shape.to_string()).collect();
-        if never_formed.len() == self.descriptors.len() {
-            let (wanted, known) = (never_formed.join(" or "), stream.field_names().join(", "));
-            bail!("no line has the fields of {wanted}. The log's fields are {known:.1000}");
+        let lacking = match &self.hits {
+            _ if never_formed.len() == self.descriptors.len() => {
+                Some(format!("the fields of {}", never_formed.join(" or ")))
+            }
+            Some(hits) if !calls.had_hits => Some(format!("a number above 0 in {hits}")),
+            _ => None,
+        };
+        if let Some(lacking) = lacking {
+            bail!("no line has {lacking}. The log's fields are {:.1000}", stream.field_names().join(", "));
         }
         let (from, to) = stream.span.unwrap_or_default();
         Ok(Overview { from: timestamp(from), to: timestamp(to), intake: stream.intake, never_formed })

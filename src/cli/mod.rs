@@ -21,8 +21,11 @@ use crate::{app, settings};
 /// The exit code of a command that could not do its job. clap uses it for bad arguments too.
 const FAILED: u8 = 2;
 
+const EXIT_CODES: &str = "A command exits with 0 for yes, 1 for no (a mistake, a refusal, a failed call), and 2 if it \
+                          could not do its job.";
+
 #[derive(Parser)]
-#[command(name = "sluicegate", version, about, max_term_width = 120, args_conflicts_with_subcommands = true)]
+#[command(after_help = EXIT_CODES, name = "sluicegate", version, about, max_term_width = 120, args_conflicts_with_subcommands = true)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -34,15 +37,15 @@ struct Cli {
 enum Command {
     /// Answer rate-limit calls. This is what runs when no command is named
     Serve(settings::Args),
-    /// Ask a running server about one call. Exits with 1 if it is refused
+    /// Ask a running server about one call
     Call(call::Args),
     /// List, read and reset the counters of a running server
     Counters(counters::Args),
-    /// Replay access logs on some rules, and report who would have been refused. Exits with 1 if anyone
+    /// Replay access logs on some rules, and report who would have been refused
     Simulate(simulate::Args),
     /// Print a rule that fits the traffic in access logs
     Suggest(suggest::Args),
-    /// Load any rate-limit service, and report its rate and latency. Exits with 1 if a call fails
+    /// Load any rate-limit service, and report its rate and latency
     Bench(bench::Args),
     /// Print a script that completes commands and flags in a shell
     Completions { shell: clap_complete::Shell },

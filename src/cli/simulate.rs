@@ -59,13 +59,13 @@ pub struct Args {
     overlay: Option<PathBuf>,
     /// MERGE_DOMAIN_CONFIG
     #[arg(long, help_heading = LIVE)]
-    merge_domains: bool,
+    merge_domain_config: bool,
     /// QUOTA_MODE
     #[arg(long, help_heading = LIVE)]
     quota_mode: bool,
     /// STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT
     #[arg(long, value_name = "BOOL", help_heading = LIVE)]
-    stop_increment_when_over: Option<bool>,
+    stop_cache_key_increment_when_overlimit: Option<bool>,
 }
 
 const LIVE: &str = "As set on Envoy and the server";
@@ -111,7 +111,7 @@ pub fn run(args: Args) -> Result<Outcome> {
 
 impl Args {
     fn load(&self, path: &Path, overlay: Option<&Path>) -> Result<Arc<Rules>> {
-        match rules::files::load(path, overlay, self.merge_domains) {
+        match rules::files::load(path, overlay, self.merge_domain_config) {
             Ok(rules) => Ok(rules.into()),
             Err(problems) => bail!("the rules do not load:\n{problems}"),
         }
@@ -133,7 +133,7 @@ impl Args {
         let options = Options {
             max_hold: self.max_hold.unwrap_or(usual.max_hold),
             quota_mode: self.quota_mode,
-            stop_increment_when_over: self.stop_increment_when_over,
+            stop_increment_when_over: self.stop_cache_key_increment_when_overlimit,
             ..usual
         };
         let start = |rules| Replay::new(rules, options.clone(), Some(self.timeout));
@@ -202,6 +202,11 @@ impl Lines {
     }
 }
 
+/// JSON has the whole descriptor, which is in ASCII.
+fn shorten(descriptor: &str) -> String {
+    if descriptor.len() > 200 { format!("{descriptor:.200}...") } else { descriptor.into() }
+}
+
 fn text(Report { log, summary, baseline }: &Report) -> String {
     let (count, calls) = (|count: u64| HumanCount(count).to_string(), summary.calls);
     let mut totals = format!("{}\nRefused: {}", log.text(calls), part(summary.refused, calls));
@@ -222,9 +227,10 @@ fn text(Report { log, summary, baseline }: &Report) -> String {
     }
     let most_refused =
         summary.rules.iter().flat_map(|rule| rule.most_refused.iter().map(|caller| (&rule.rule, caller)));
-    let rows = Vec::from_iter(most_refused.map(|(rule, it)| [it.descriptor.clone(), rule.clone(), count(it.refused)]));
+    let rows =
+        Vec::from_iter(most_refused.map(|(rule, it)| [count(it.refused), rule.clone(), shorten(&it.descriptor)]));
     if !rows.is_empty() {
-        sections.push(output::table(&["MOST REFUSED", "RULE", ">REFUSED"], rows));
+        sections.push(output::table(&[">REFUSED", "RULE", "CALLER"], rows));
     }
     if let Some(changes) = baseline {
         sections.push(format!(
@@ -237,8 +243,8 @@ fn text(Report { log, summary, baseline }: &Report) -> String {
             count(changes.callers_never_refused_before as u64),
         ));
         if !changes.most_newly_refused.is_empty() {
-            let rows = changes.most_newly_refused.iter().map(|it| [it.descriptor.clone(), count(it.refused)]);
-            sections.push(output::table(&["NEWLY REFUSED", ">CALLS"], rows));
+            let rows = changes.most_newly_refused.iter().map(|it| [count(it.refused), shorten(&it.descriptor)]);
+            sections.push(output::table(&[">NEWLY REFUSED", "CALLER"], rows));
         }
     }
     sections.join("\n\n")

@@ -92,7 +92,9 @@ impl Mapping {
             None | Some([]) => 0,
             Some(hits) => {
                 let hits = String::from_utf8_lossy(hits);
-                hits.parse().map_err(|_| format!("the hits \"{hits:.40}\" are not a whole number below 2^32"))?
+                whole_number(&hits).ok_or_else(|| {
+                    format!("the hits \"{hits:.40}\" are not a whole number below 2^32, with no thousands separator")
+                })?
             }
         };
         let mut packed = Vec::with_capacity(values.iter().map(|value| size_of::<u32>() + value.len()).sum());
@@ -121,6 +123,13 @@ impl Mapping {
     }
 }
 
+/// Also `20.0` and `2E+01`, as data tools write them, but not `20.000`, which may be twenty thousand.
+fn whole_number(text: &str) -> Option<u32> {
+    let is_ambiguous = text.split_once('.').is_some_and(|(_, fraction)| fraction.len() == 3);
+    let number = text.parse::<f64>().ok().filter(|_| !is_ambiguous)?;
+    Some(number as u32).filter(|&whole| f64::from(whole) == number)
+}
+
 /// Makes the call of each event in turn, and keeps count of what the lines lacked.
 pub struct Calls<'a> {
     mapping: &'a Mapping,
@@ -128,6 +137,8 @@ pub struct Calls<'a> {
     buffer: BytesMut,
     /// How many lines had the fields of each shape.
     pub formed: SmallVec<[u64; 4]>,
+    /// Whether any line had hits above 0.
+    pub had_hits: bool,
 }
 
 impl<'a> Calls<'a> {
@@ -138,12 +149,14 @@ impl<'a> Calls<'a> {
             call,
             buffer: BytesMut::with_capacity(4_096),
             formed: smallvec::smallvec![0; mapping.shapes.len()],
+            had_hits: false,
         }
     }
 
     /// Envoy makes no call that would have no descriptors.
     pub fn make(&mut self, values: &Values, hits: u32) -> Option<&Call> {
         self.call.hits_addend = hits;
+        self.had_hits |= hits > 0;
         self.call.descriptors.clear();
         for (descriptor, formed) in self.mapping.descriptors(values, &mut self.buffer).zip(&mut self.formed) {
             *formed += u64::from(descriptor.is_some());

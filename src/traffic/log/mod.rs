@@ -1,5 +1,6 @@
 //! Reads one access log, in whichever format it is, and gives the wanted fields of each line.
 
+mod decode;
 mod field;
 mod json;
 mod table;
@@ -8,12 +9,10 @@ pub mod time;
 
 use std::{
     collections::BTreeSet,
-    io::{BufRead, BufReader, Cursor, Read},
+    io::{BufRead, BufReader, Read},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
 use smallvec::SmallVec;
 
 pub use self::field::Field;
@@ -27,7 +26,6 @@ use self::{
 const MAX_LINE: u64 = 1 << 20;
 /// The format is told from this many bytes, which reach past a proxy's start-up messages.
 const HEAD: u64 = 256 << 10;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 type Input = BufReader<Box<dyn Read>>;
 
@@ -70,18 +68,8 @@ enum Format {
 impl Log {
     /// The first of `fields` is the time. The input may be compressed with gzip.
     pub fn open(input: impl Read + 'static, fields: Vec<Field>) -> Result<Self> {
-        let (magic, mut input) = peek(input, GZIP_MAGIC.len() as u64)?;
-        if magic == GZIP_MAGIC {
-            input = Box::new(MultiGzDecoder::new(input));
-        }
-        let (head, input) =
-            peek(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input), HEAD)?;
+        let (head, input) = decode::text(input, HEAD)?;
         ensure!(!head.trim_ascii().is_empty(), "it is empty");
-        let is_one_line = !head.trim_ascii().contains(&b'\n');
-        ensure!(
-            !(is_one_line && head.trim_ascii().contains(&b'\r')),
-            "its lines end in CR alone; save it with LF or CRLF"
-        );
         let input = BufReader::with_capacity(64 << 10, input);
         let wanted: Vec<_> = fields.iter().flat_map(|field| &field.sources).map(|(name, _)| name.clone()).collect();
         let mut cells = Cells(vec![Vec::new(); wanted.len()]);
@@ -160,14 +148,11 @@ fn excerpt(line: &[u8]) -> String {
     format!("{:.120}", String::from_utf8_lossy(line.trim_ascii()))
 }
 
-/// Up to `length` bytes from the start, and the whole input again.
-fn peek(mut input: impl Read + 'static, length: u64) -> Result<(Vec<u8>, Box<dyn Read>)> {
-    let mut head = Vec::new();
-    input.by_ref().take(length).read_to_end(&mut head)?;
-    Ok((head.clone(), Box::new(Cursor::new(head).chain(input))))
-}
-
 fn unknown_format(head: &[u8], time: &Field) -> String {
+    if let [b'{', ..] = head.trim_ascii_start().strip_prefix(b"[").unwrap_or(head).trim_ascii_start() {
+        return "its JSON is not one whole object on each line; `jq -c` or, for an array, `jq -c '.[]'` makes it so"
+            .into();
+    }
     format!(
         "it is not one JSON object a line, Envoy's or Istio's default text, the combined log format, or CSV with a \
          header that has the column {time} (name another with --time). It starts: {}",

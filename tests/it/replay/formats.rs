@@ -61,6 +61,7 @@ fn gzip(text: &str) -> Vec<u8> {
 async fn every_format_as_people_save_it() {
     for log in [ENVOY, ISTIO, COMBINED, JSON, CSV] {
         assert_reads(log).await;
+        assert_reads(log.replace('\n', "\r")).await;
         assert_reads(format!("\u{feff}\r\n{}", log.replace('\n', "\r\n \r\n").trim_end())).await;
         assert_reads(Vec::from_iter(format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_le_bytes))).await;
         assert_reads([gzip(&log[..20]), gzip(&log[20..])].concat()).await;
@@ -84,6 +85,19 @@ async fn nested_json_fields_and_hits_are_mapped() {
     let arguments = "--rules rules log --time at --hits http.tokens -d remote_address=u{http.client.id},url_path=/x";
     let verdict = &desk(log).verdicts(arguments).await[0];
     assert_eq!((&verdict["descriptors"], &verdict["refused"]), (&json!("remote_address=u7,url_path=/x"), &json!(true)));
+}
+
+#[tokio::test]
+async fn hits_are_never_guessed() {
+    let arguments = "simulate --rules rules log --json --hits tokens -d remote_address=a,url_path=/x";
+    let log = |hits| desk(format!("time;tokens\n1801440000;{hits}\n"));
+    for (hits, refused) in [("1.0", 0), ("2.0", 1), ("2E+01", 1), ("\"2\"", 1)] {
+        assert_eq!(log(hits).run(arguments).await.json()["refused"], refused, "{hits}");
+    }
+    for hits in ["1.000", "1,000", "1.5", "-1", "NaN", "4294967296"] {
+        log(hits).run(arguments).await.failed_with("log:2: the hits");
+    }
+    log("").run(arguments).await.failed_with("no line has a number above 0 in tokens");
 }
 
 #[tokio::test]
@@ -112,7 +126,7 @@ async fn a_log_that_would_mislead_is_refused_with_the_cause() {
         (b"time,remote_address,path,Path,user_agent\n", "two columns are called path"),
         (b"time,remote_address,path,user_agent\n1801440000,a,b,\"c\n1801440000,a,b,c\n", "line 2 opens a quote"),
         (br#"{"time": 1801440000, "ip": "a"}"#, "The log's fields are ip, time"),
-        (b"time,remote_address,path,user_agent\r1801440000,a,b,c\r", "CR alone"),
+        (br#"[{"time": 1801440000}]"#, "jq -c"),
         (&truncated[..truncated.len() - 20], "cannot use log"),
     ] {
         desk(log).run(&format!("simulate {ARGUMENTS} log")).await.failed_with(cause);

@@ -18,7 +18,7 @@ const SECONDS: u64 = 5;
 // In pixels.
 const WIDTH: u64 = 920;
 const LEFT: u64 = 220;
-const PER_SECOND: u64 = 124;
+const PER_SECOND: u64 = 120;
 const TOP: u64 = 84;
 const LANE: u64 = 62;
 const BOTTOM: u64 = TOP + 4 * LANE;
@@ -85,19 +85,19 @@ fn frame() -> Vec<String> {
 }
 
 fn lane(top: u64, (name, gist): (&str, &str), verdicts: &[Value]) -> Vec<String> {
-    let (upper, lower) = (top + 18, top + 44);
+    let (upper, lower) = (top + 17, top + 48);
     let mut shapes = vec![path("rule", format!("M16 {top}H{}", WIDTH - 16))];
     shapes.extend([text("name", 16, top + 27, name), text("gist", 16, top + 46, gist)]);
     for (call, verdict) in calls().into_iter().map(|call| call as f64).zip(verdicts) {
         let (arrival, turn) = (x(call), x(call + verdict["delay_ms"].as_f64().unwrap()));
         if turn > arrival {
-            shapes.push(path("held", format!("M{arrival:.1} {lower}L{turn:.1} {upper}")));
+            shapes.push(path("held", format!("M{arrival:.1} {}L{turn:.1} {upper}", lower - 6)));
         }
         shapes.push(if verdict["refused"] == true { refused(arrival, lower) } else { passed(turn, upper) });
     }
     let refusals = verdicts.iter().filter(|verdict| verdict["refused"] == true).count();
-    shapes.push(text("end", WIDTH - 16, upper + 4, &(verdicts.len() - refusals).to_string()));
-    shapes.push(text("end", WIDTH - 16, lower + 4, &refusals.to_string()));
+    shapes.push(text("end", WIDTH - 16, upper + 4, &format!("{} passed", verdicts.len() - refusals)));
+    shapes.push(text("end", WIDTH - 16, lower + 4, &format!("{refusals} refused")));
     shapes
 }
 
@@ -116,8 +116,8 @@ async fn the_picture_of_the_algorithms_is_current() {
          <rect width=\"{WIDTH}\" height=\"{height}\" rx=\"6\"/>\n{}\n</svg>\n",
         shapes.join("\n")
     );
-    if env::var_os("SLUICEGATE_UPDATE").is_some() {
+    if env::var_os("UPDATE_DOCS").is_some() {
         fs::write(FILE, &drawn).unwrap();
     }
-    assert!(fs::read_to_string(FILE).unwrap() == drawn, "to draw {FILE} again, run this test with SLUICEGATE_UPDATE=1");
+    assert!(fs::read_to_string(FILE).unwrap() == drawn, "to draw {FILE} again, run this test with UPDATE_DOCS=1");
 }

@@ -88,7 +88,7 @@ descriptors:
 
     let text = desk.run(arguments).await;
     assert!(
-        text.code == 1 && text.stdout.contains("Refused: 3 (30.00%)") && text.stdout.contains("user=a "),
+        text.code == 1 && text.stdout.contains("Refused: 3 (30.00%)") && text.stdout.contains("2  user  user=a\n"),
         "{text:?}"
     );
     let each = desk.run(&format!("{arguments} --each")).await.stdout;
@@ -132,14 +132,14 @@ async fn the_servers_settings_take_effect() {
     let desk = Desk::new().with("rules", rules).with("log", user_log((0..).zip("aaab".chars())));
     let arguments = "simulate --rules rules log -d user -d site=all --json";
     desk.run(arguments).await.failed_with("rules:5");
-    for (flags, refused) in [("", 2), ("--stop-increment-when-over false", 3), ("--quota-mode", 0)] {
+    for (flags, refused) in [("", 2), ("--stop-cache-key-increment-when-overlimit false", 3), ("--quota-mode", 0)] {
         assert_eq!(
-            desk.run(&format!("{arguments} --merge-domains {flags}")).await.json()["refused"],
+            desk.run(&format!("{arguments} --merge-domain-config {flags}")).await.json()["refused"],
             refused,
             "{flags}"
         );
     }
-    desk.run(&format!("{arguments} --merge-domains --domain other")).await.failed_with("one of the rules': test");
+    desk.run(&format!("{arguments} --merge-domain-config --domain other")).await.failed_with("one of the rules': test");
 }
 
 #[tokio::test]

@@ -79,7 +79,7 @@ impl Bench {
             }
             std::future::pending().await
         };
-        let arguments = format!("{front} {} --warm-up 0 --duration {}", row.load, self.seconds);
+        let arguments = format!("{front} {} --warm-up 0 --duration {}s", row.load, self.seconds);
         // The load starts before the first reload keeps this thread busy.
         let run = tokio::select! { biased; run = self.load(row, &arguments) => run, never = reloads => never };
         let (after, resident) = (Usage::of(&server, nodes), server.resident_bytes());
