@@ -23,7 +23,7 @@ pub use self::{
     envoy::Envoy,
     http::{Metrics, Reply, get, post},
     ports::free_port,
-    process::{Process, Signal, tool},
+    process::{Process, Signal, output_of, tool},
     proxy::{Link, Proxy},
     redis::Redis,
     sentinel::Sentinels,

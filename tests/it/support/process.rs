@@ -24,6 +24,15 @@ pub fn tool(name: &str) -> PathBuf {
         .unwrap_or_else(|| panic!("{name} is not installed; tests/run installs it"))
 }
 
+/// Runs a program that must succeed, and returns its standard output.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success(), "{command:?}: {}\n{out}{errors}", output.status);
+    out
+}
+
 pub struct Process {
     command: Command,
     child: Mutex<Child>,

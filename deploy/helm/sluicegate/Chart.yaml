@@ -1,0 +1,6 @@
+apiVersion: v2
+name: sluicegate
+description: A rate-limit service for Envoy and Istio
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.27.0-0"

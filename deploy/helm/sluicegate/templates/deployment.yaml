@@ -1,0 +1,118 @@
+{{- $redis := .Values.redis }}
+{{- $most := .Values.autoscaling.enabled | ternary .Values.autoscaling.maxReplicas .Values.replicas | int }}
+{{- if and (gt $most 1) (not $redis.url) }}
+{{- fail "several replicas need redis.url: without Redis each counts alone, and every limit is multiplied" }}
+{{- end }}
+{{- if and (not $redis.url) (or $redis.existingSecret $redis.username $redis.tls) }}
+{{- fail "redis has settings, but no redis.url" }}
+{{- end }}
+{{- if regexMatch ":[^/]*@" ($redis.url | default "") }}
+{{- fail "redis.url has a password, which anyone who can list pods would see: put it in redis.existingSecret" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "sluicegate.metadata" . | nindent 2 }}
+spec:
+  {{- if not .Values.autoscaling.enabled }}
+  replicas: {{ .Values.replicas }}
+  {{- end }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "sluicegate.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "sluicegate.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: sluicegate
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [/bin/sluicegate]
+          env:
+            - {name: RULES, value: /etc/sluicegate/rules}
+            - {name: USE_PROMETHEUS, value: "true"}
+            {{- /* A Service balances connections, so a new replica gets calls only when clients reconnect. */}}
+            - {name: GRPC_MAX_CONNECTION_AGE, value: 5m}
+            {{- if $redis.url }}
+            - {name: REDIS_URL, value: {{ quote $redis.url }}}
+            - {name: REDIS_TYPE, value: {{ quote $redis.type }}}
+            - {name: REDIS_TLS, value: {{ quote $redis.tls }}}
+            {{- with $redis.username }}
+            - {name: REDIS_USERNAME, value: {{ quote . }}}
+            {{- end }}
+            {{- if $redis.existingSecret }}
+            - {name: REDIS_AUTH_FILE, value: /etc/sluicegate/redis/password}
+            {{- end }}
+            - {name: STORE_FAILURE, value: {{ quote .Values.storeFailure }}}
+            - {name: EXPECTED_REPLICAS, value: {{ max $most 1 | quote }}}
+            {{- end }}
+            {{- range .Values.env }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: grpc, containerPort: 8081}
+            - {name: http, containerPort: 8080}
+            - {name: metrics, containerPort: 9090}
+          readinessProbe:
+            httpGet: {path: /healthcheck, port: http}
+            periodSeconds: 2
+          {{- /* Not /healthcheck, which can wait for Redis: a restart would not bring that back. */}}
+          startupProbe:
+            tcpSocket: {port: http}
+            periodSeconds: 1
+            failureThreshold: 60
+          livenessProbe:
+            tcpSocket: {port: http}
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: rules, mountPath: /etc/sluicegate/rules, readOnly: true}
+            {{- if $redis.existingSecret }}
+            - {name: redis, mountPath: /etc/sluicegate/redis, readOnly: true}
+            {{- end }}
+            {{- range .Values.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      volumes:
+        - name: rules
+          configMap:
+            name: {{ .Values.existingRulesConfigMap | default (include "sluicegate.name" .) | quote }}
+        {{- with $redis.existingSecret }}
+        - name: redis
+          secret:
+            secretName: {{ quote . }}
+            items: [{key: {{ quote $redis.passwordKey }}, path: password}]
+        {{- end }}
+        {{- range .Values.volumes }}
+        - {{ toJson . }}
+        {{- end }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "sluicegate.selector" . | nindent 14 }}
+      {{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- if $value }}
+      {{ $key }}: {{ toJson $value }}
+      {{- end }}
+      {{- end }}
