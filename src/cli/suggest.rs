@@ -90,10 +90,12 @@ fn text(Report { log, suggestion }: &Report) -> String {
         log.text(replay.calls),
         format!("Keys: {}", HumanCount(suggestion.keys as u64)),
         format!("Peak, in a key's busiest second: {}", spread(&suggestion.peak)),
-        format!("Sustained, in a key's busiest {unit}: {}", spread(&suggestion.sustained)),
-        format!("Calls refused in a replay on this rule: {}", part(replay.refused, replay.calls)),
-        format!("Keys refused: {}", part(refused.callers_refused as u64, suggestion.keys as u64)),
     ];
+    if *unit != Unit::Second.word() {
+        notes.push(format!("Sustained, in a key's busiest {unit}: {}", spread(&suggestion.sustained)));
+    }
+    notes.push(format!("Calls refused in a replay on this rule: {}", part(replay.refused, replay.calls)));
+    notes.push(format!("Keys refused: {}", part(refused.callers_refused as u64, suggestion.keys as u64)));
     notes.extend(refused.most_refused.iter().map(|it| format!("  {}: {}", it.descriptor, HumanCount(it.refused))));
     format!("# {}\n{}", notes.join("\n# "), suggestion.rules)
 }
