@@ -115,7 +115,7 @@ async fn run(settings: Settings) -> Result<()> {
         error = store_never_reached(&shared, settings.lifecycle.store_deadline) => Err(error),
     };
     if let Ok(drain_delay) = ending {
-        info!(target: START, "shutting down, after {drain_delay:?} with health failing");
+        info!(target: START, ?drain_delay, "shutting down");
         server.fail_health();
         // A second signal cuts the wait short.
         let _ = tokio::time::timeout(drain_delay, signals.next()).await;

@@ -95,7 +95,7 @@ impl Recorder {
     }
 
     pub(super) fn take(&self) -> Tally {
-        mem::take(&mut self.0.tally.lock())
+        self.0.tally.lock().take()
     }
 }
 

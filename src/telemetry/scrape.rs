@@ -3,11 +3,7 @@
 //! The ledger's series are written as text directly. As the `prometheus` crate's objects, those of 100,000 rules
 //! would take hundreds of megabytes at each scrape.
 
-use std::{
-    fmt::{Display, Write},
-    sync::Arc,
-    time::Duration,
-};
+use std::{fmt::Write, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -20,7 +16,7 @@ use futures_util::future::join_all;
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use tokio::time::timeout;
 
-use super::{Latency, Telemetry, Totals, hits::Hits, ledger::Ledger, names};
+use super::{Latency, Telemetry, Totals, UnreadPages, hits::Hits, ledger::Ledger, names};
 use crate::{
     call::{Descriptor, Entry},
     limit::{Keyword, Limit},
@@ -45,10 +41,15 @@ pub struct Config {
 
 /// Answers at the configured path, which is compared as text and never read as a route's pattern.
 pub fn router(telemetry: Arc<Telemetry>, limiter: Limiter, config: Config) -> Router {
+    let unread = UnreadPages::default();
     Router::new().fallback(get(async move |uri: Uri| {
         if uri.path() != config.path {
             return (StatusCode::NOT_FOUND, format!("the metrics are at {}\n", config.path)).into_response();
         }
+        let room = match unread.room().await {
+            Ok(room) => room,
+            Err(busy) => return (StatusCode::SERVICE_UNAVAILABLE, busy).into_response(),
+        };
         let mut page = Page::default();
         let remaining = remaining(&telemetry, &limiter).await;
         page.gauge("sluicegate_rule_remaining", "What is left of a rule that has a single counter.", remaining);
@@ -60,7 +61,7 @@ pub fn router(telemetry: Arc<Telemetry>, limiter: Limiter, config: Config) -> Ro
             page.limits(rules);
         }
         match TextEncoder::new().encode_utf8(&prometheus::gather(), &mut page.text) {
-            Ok(()) => ([(CONTENT_TYPE, TEXT_FORMAT)], page.text).into_response(),
+            Ok(()) => ([(CONTENT_TYPE, TEXT_FORMAT)], room.fill(page.text)).into_response(),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
         }
     }))
@@ -102,10 +103,19 @@ struct Page {
 }
 
 impl Page {
-    fn family<L: Display>(&mut self, kind: &str, name: &str, help: &str, series: impl IntoIterator<Item = (L, u64)>) {
+    fn family<L: AsRef<str>>(
+        &mut self,
+        kind: &str,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (L, u64)>,
+    ) {
         let _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
         for (labels, value) in series {
-            let _ = writeln!(self.text, "{name}{{{labels}}} {value}");
+            let _ = match labels.as_ref() {
+                "" => writeln!(self.text, "{name} {value}"),
+                labels => writeln!(self.text, "{name}{{{labels}}} {value}"),
+            };
         }
     }
 

@@ -1,8 +1,8 @@
 //! What one worker has counted since the control thread last looked.
 
-use std::{ops::AddAssign, sync::Arc, time::Duration};
+use std::{mem, ops::AddAssign, sync::Arc, time::Duration};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use serde::Serialize;
 
 use super::{Latency, hits::Hits, most_refused::MostRefused, names};
@@ -27,6 +27,8 @@ pub struct Tally {
     pub most_refused: MostRefused,
     /// Room to spell a series' key in.
     key: Vec<u8>,
+    /// How many rules are likely to be hit, so that no call has to wait while a large table grows.
+    expected_rules: usize,
 }
 
 /// Whole calls.
@@ -76,6 +78,13 @@ pub struct ValueTally {
 pub struct UnknownDomains(pub HashMap<Box<[u8]>, u64>);
 
 impl Tally {
+    /// Leaves an empty tally in its place.
+    pub fn take(&mut self) -> Self {
+        let hit = self.generations.last().map_or(0, |generation| generation.by_rule.len());
+        let expected_rules = hit.max(self.expected_rules * 3 / 4);
+        mem::replace(self, Self { expected_rules, ..Self::default() })
+    }
+
     pub fn count(&mut self, call: &Call, result: &Result<Answer, Error>, elapsed: Duration, near_limit_ratio: f32) {
         self.totals.latency.observe(elapsed);
         let answer = match result {
@@ -89,7 +98,7 @@ impl Tally {
             return self.unknown_domains.add(names::shortened(&call.domain), call.descriptors.len() as u64);
         }
 
-        let generation = Generation::of(&mut self.generations, &answer.rules);
+        let generation = Generation::of(&mut self.generations, &answer.rules, self.expected_rules);
         for (descriptor, status) in call.descriptors.iter().zip(&answer.statuses) {
             let rule = answer.rule(status);
             if status.refused && answer.refused {
@@ -120,10 +129,11 @@ fn is_over(status: &Status) -> bool {
 }
 
 impl Generation {
-    fn of<'g>(generations: &'g mut Vec<Self>, rules: &Arc<Rules>) -> &'g mut Self {
+    fn of<'g>(generations: &'g mut Vec<Self>, rules: &Arc<Rules>, expected_rules: usize) -> &'g mut Self {
         let found = generations.iter().rposition(|generation| Arc::ptr_eq(&generation.rules, rules));
         let index = found.unwrap_or_else(|| {
-            generations.push(Self { rules: rules.clone(), by_rule: HashMap::default(), by_value: HashMap::default() });
+            let by_rule = HashMap::with_capacity(expected_rules);
+            generations.push(Self { rules: rules.clone(), by_rule, by_value: HashMap::default() });
             generations.len() - 1
         });
         &mut generations[index]

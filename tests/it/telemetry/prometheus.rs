@@ -1,4 +1,4 @@
-use std::net::TcpStream;
+use std::{collections::BTreeSet, fs, net::TcpStream};
 
 use super::start;
 use crate::support::{Metrics, RULES, Redis, Request, Server, eventually, get};
@@ -122,4 +122,18 @@ async fn series_and_memory_level_off_under_a_flood_of_new_values() {
     }
     assert!(levels.iter().all(|(series, _)| (10_000..=10_002).contains(series)), "{levels:?}");
     assert!(levels[3].1 < levels[1].1 + (16 << 20), "{levels:?}");
+}
+
+#[tokio::test]
+async fn the_manual_names_every_metric_and_no_other() {
+    let redis = Redis::start().await;
+    let page = start(Server::with_rules(RULES).redis(&redis)).await.metrics().await.0;
+    let exported: BTreeSet<_> =
+        page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
+    let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/metrics.md")).unwrap();
+    let is_metric = |word: &&str| {
+        ["ratelimit_service_", "sluicegate_"].iter().any(|start| word.len() > start.len() && word.starts_with(start))
+    };
+    let named: BTreeSet<_> = manual.split('`').filter(is_metric).collect();
+    assert_eq!(exported.symmetric_difference(&named).collect::<Vec<_>>(), Vec::<&&str>::new(), "see docs/metrics.md");
 }

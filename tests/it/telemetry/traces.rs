@@ -10,12 +10,17 @@ use opentelemetry_proto::tonic::{
 };
 use parking_lot::Mutex;
 use prost::Message;
-use sluicegate::proto::rls::rate_limit_service_client::RateLimitServiceClient;
-use tokio::net::TcpListener;
+use serde_json::json;
+use sluicegate::{proto::rls::rate_limit_service_client::RateLimitServiceClient, tls};
+use tokio::{
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
+};
+use tokio_rustls::TlsAcceptor;
 use tokio_stream::wrappers::TcpListenerStream;
 
 use super::start;
-use crate::support::{RULES, Request, Server, free_port};
+use crate::support::{Authority, Envoy, Identity, RULES, Request, Server, eventually, free_port};
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 
@@ -34,10 +39,10 @@ impl TraceService for Collector {
 }
 
 impl Collector {
-    /// Returns the collector's URL.
-    async fn listen(&self, protocol: &str) -> String {
+    /// Returns the collector's port.
+    async fn listen(&self, protocol: &str) -> u16 {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (url, collector) = (format!("http://{}", listener.local_addr().unwrap()), self.clone());
+        let (port, collector) = (listener.local_addr().unwrap().port(), self.clone());
         if protocol == "grpc" {
             let service = TraceServiceServer::new(collector);
             tokio::spawn(
@@ -49,7 +54,7 @@ impl Collector {
             };
             tokio::spawn(axum::serve(listener, Router::new().route("/v1/traces", post(keep))).into_future());
         }
-        url
+        port
     }
 
     fn spans(&self) -> Vec<Span> {
@@ -57,14 +62,40 @@ impl Collector {
     }
 }
 
+/// Ends mutual TLS in front of a port, and returns its own.
+async fn behind_tls(port: u16, authority: &Authority) -> u16 {
+    let Identity { cert, key } = authority.issue(&["127.0.0.1"]);
+    let files = tls::ServerFiles {
+        identity: tls::Identity { cert, key },
+        client_ca: Some(authority.cert.clone()),
+        client_san: None,
+    };
+    let acceptor = TlsAcceptor::from(Arc::new(files.load().unwrap()));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let own_port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let mut outer = acceptor.accept(stream).await.unwrap();
+            let _ = copy_bidirectional(&mut outer, &mut TcpStream::connect(("127.0.0.1", port)).await.unwrap()).await;
+        }
+    });
+    own_port
+}
+
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-async fn spans_join_the_callers_trace(protocol: &str) {
-    let collector = Collector::default();
-    let server =
-        Server::with_rules(RULES).env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.listen(protocol).await).envs(&[
+async fn spans_join_the_callers_trace(protocol: &str, scheme: &str) {
+    let (collector, authority) = (Collector::default(), Authority::generate());
+    let (port, ours) = (collector.listen(protocol).await, authority.issue(&["limiter"]));
+    let port = if scheme == "https" { behind_tls(port, &authority).await } else { port };
+    let server = Server::with_rules(RULES)
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{scheme}://127.0.0.1:{port}"))
+        .env("OTEL_EXPORTER_OTLP_CERTIFICATE", &authority.cert)
+        .env("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", ours.cert)
+        .env("OTEL_EXPORTER_OTLP_CLIENT_KEY", ours.key)
+        .envs(&[
             ("TRACING_ENABLED", "true"),
             ("TRACING_EXPORTER_PROTOCOL", protocol),
             ("TRACING_SAMPLING_RATE", "0"),
@@ -98,12 +129,45 @@ async fn spans_join_the_callers_trace(protocol: &str) {
 
 #[tokio::test]
 async fn spans_join_the_callers_trace_over_http() {
-    spans_join_the_callers_trace("http").await;
+    spans_join_the_callers_trace("http", "http").await;
+    spans_join_the_callers_trace("http", "https").await;
 }
 
 #[tokio::test]
 async fn spans_join_the_callers_trace_over_grpc() {
-    spans_join_the_callers_trace("grpc").await;
+    spans_join_the_callers_trace("grpc", "http").await;
+    spans_join_the_callers_trace("grpc", "https").await;
+}
+
+#[tokio::test]
+async fn a_span_is_the_child_of_one_of_envoys() {
+    let collector = Collector::default();
+    let port = collector.listen("grpc").await;
+    let variables =
+        [("TRACING_ENABLED", "true"), ("TRACING_EXPORTER_PROTOCOL", "grpc"), ("OTEL_BSP_SCHEDULE_DELAY", "20")];
+    let server = Server::with_rules(RULES).env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://127.0.0.1:{port}"));
+    let server = start(server.envs(&variables)).await;
+
+    let mut config =
+        Envoy::config(server.ports.grpc, "[{actions: [{generic_key: {descriptor_key: site, descriptor_value: all}}]}]");
+    let mut cluster = Envoy::cluster("collector", &[json!(port)]);
+    let http2 = "typed_extension_protocol_options";
+    cluster[http2] = config.pointer(Envoy::SERVICE).unwrap()[http2].clone();
+    config["static_resources"]["clusters"].as_array_mut().unwrap().push(cluster);
+    config["layered_runtime"] =
+        json!({"layers": [{"name": "at once", "static_layer": {"tracing.opentelemetry.min_flush_spans": 1}}]});
+    config["static_resources"]["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"]["tracing"] = json!({"provider": {"name": "envoy.tracers.opentelemetry", "typed_config": {
+        "@type": "type.googleapis.com/envoy.config.trace.v3.OpenTelemetryConfig",
+        "grpc_service": {"envoy_grpc": {"cluster_name": "collector"}},
+    }}});
+    let envoy = Envoy::start(config).await;
+    assert_eq!(envoy.get("/", &[]).await.status, 200);
+    eventually("our span and its parent", async || {
+        let spans = collector.spans();
+        let ours = spans.iter().find(|span| span.attributes.iter().any(|attribute| attribute.key == "verdict"));
+        ours.is_some_and(|ours| spans.iter().any(|span| span.span_id == ours.parent_span_id))
+    })
+    .await;
 }
 
 #[tokio::test]
