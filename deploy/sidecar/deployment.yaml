@@ -34,6 +34,7 @@ spec:
             # While Redis is down, pods still start, and each enforces its share of every limit.
             - {name: STORE_FAILURE, value: local}
             - {name: EXPECTED_REPLICAS, value: "2"}
+            - {name: MAX_COUNTERS, value: "200000"}
             # /json and the dashboard stay inside the pod. Health and metrics are on 16090.
             - {name: HOST, value: 127.0.0.1}
             - {name: PORT, value: "16080"}

@@ -66,7 +66,8 @@ serviceMonitor:
 # No CPU limit: one throttled period outlasts Envoy's timeout.
 resources:
   requests: {cpu: 250m, memory: 64Mi}
-  limits: {memory: 256Mi}
+  # Room for the million counters that may be kept in memory.
+  limits: {memory: 512Mi}
 podAnnotations: {}
 podLabels: {}
 priorityClassName: ""

@@ -3,7 +3,7 @@ use std::fs;
 use serde_json::Value;
 
 use super::{assert_limited, assert_valid, documents, host::Host, items, of_kind, path, pod::Pod, text};
-use crate::support::{Metrics, Signal, get, post};
+use crate::support::{Metrics, Signal, eventually, get, post};
 
 fn manifests() -> Vec<Value> {
     let files = fs::read_dir(path("sidecar")).unwrap().map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
@@ -28,8 +28,13 @@ async fn the_pod_limits_and_shows_only_its_proxy_health_and_metrics() {
     let application = host.application(&pod.container("app").args).await;
 
     let proxy = pod.behind_service("envoy", 80);
-    assert_limited(&host.url(proxy, "/"), &[], 20).await;
-    assert_eq!(redis.keys("*remote_address*").len(), 1);
+    // While Redis is late, the pod's own share of the burst applies.
+    let counted_in_redis = async || {
+        let refused = get(&host.url(proxy, "/"), &[]).await.unwrap().status == 429;
+        refused && redis.keys("*remote_address*").len() == 1
+    };
+    assert_limited(&host.url(proxy, "/"), &[], 10).await;
+    eventually("a count in Redis", counted_in_redis).await;
 
     let annotations = &of_kind(&objects, "Deployment")["spec"]["template"]["metadata"]["annotations"];
     let metrics = text(&annotations["prometheus.io/port"]).parse().unwrap();
