@@ -2,7 +2,9 @@
 
 mod bench;
 mod call;
+mod check;
 mod counters;
+mod explain;
 mod logs;
 pub mod output;
 mod remote;
@@ -37,6 +39,10 @@ struct Cli {
 enum Command {
     /// Answer rate-limit calls. This is what runs when no command is named
     Serve(settings::Args),
+    /// List every mistake in a rule file or folder. Exits with 1 if there is one
+    Check(check::Args),
+    /// Show the rule, limits and keys that a call would meet. Exits with 1 if a descriptor meets none
+    Explain(explain::Args),
     /// Ask a running server about one call
     Call(call::Args),
     /// List, read and reset the counters of a running server
@@ -67,6 +73,8 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<Outcome> {
     match command {
         Command::Serve(settings) => app::serve(settings).map(|()| Outcome::Yes),
+        Command::Check(args) => check::run(args),
+        Command::Explain(args) => explain::run(args),
         Command::Call(args) => call::run(args),
         Command::Counters(args) => counters::run(args),
         Command::Simulate(args) => simulate::run(args),

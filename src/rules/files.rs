@@ -41,8 +41,16 @@ impl From<io::Error> for Unreadable {
 pub fn load(path: &Path, overlay: Option<&Path>, merge_domains: bool) -> Result<Rules, Problems> {
     let mut builder = Builder::new(merge_domains);
     overlay.into_iter().for_each(|path| File::read(path).add_as_overlay(&mut builder));
-    read_all(path).iter().for_each(|file| file.add_as_rules(&mut builder));
+    add_all(path, &read_all(path), &mut builder);
     builder.finish()
+}
+
+/// Adds the files that were read from `path`.
+pub fn add_all(path: &Path, files: &[File], builder: &mut Builder) {
+    if files.is_empty() {
+        builder.add_warning(&path.display().to_string(), "the folder has no rule files, so nothing is limited");
+    }
+    files.iter().for_each(|file| file.add(builder, Builder::add_yaml));
 }
 
 /// Reads the files that [`list`] finds, up to the first one past the limit of size.
@@ -144,10 +152,6 @@ impl File {
 
     pub fn could_not_be_opened(&self) -> bool {
         matches!(self.text, Err(Unreadable { may_pass: true, .. }))
-    }
-
-    pub fn add_as_rules(&self, builder: &mut Builder) {
-        self.add(builder, Builder::add_yaml);
     }
 
     pub fn add_as_overlay(&self, builder: &mut Builder) {

@@ -5,6 +5,7 @@
 
 mod address;
 mod build;
+mod explanation;
 pub mod files;
 mod patterns;
 mod problem;
@@ -17,11 +18,12 @@ mod wildcard;
 mod yaml;
 
 pub use build::{Builder, MAX_DESCRIPTORS};
+pub use explanation::{CounterView, Explained, Explanation};
 pub use problem::{Problem, Problems, Severity, printable};
 pub use rule::{Counted, Level, MAX_LIMITS, Match, Rule, Selector};
 pub use trace::{Miss, Step, Trace};
 pub use tree::{Domain, Rules};
-pub use view::{DomainView, LimitView, NodeView, RuleView};
+pub use view::{LevelView, LimitView, RuleView};
 
 /// The rules in force. Empty until rules first load.
 pub type Current = arc_swap::ArcSwapOption<Rules>;

@@ -35,6 +35,7 @@ impl fmt::Display for Problem {
 /// Everything that one load found, in the order of files and lines.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, thiserror::Error)]
 pub struct Problems {
+    #[serde(rename = "problems")]
     pub list: Vec<Problem>,
     /// How many more there were.
     pub unlisted: usize,
@@ -155,6 +156,11 @@ pub(super) fn quote(text: &str) -> String {
 pub(super) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let fold = |text: &str| text.chars().take(128).flat_map(char::to_lowercase).collect::<String>();
     let word = fold(word);
-    let scored = candidates.into_iter().map(|candidate| (strsim::jaro_winkler(&word, &fold(candidate)), candidate));
-    scored.filter(|(score, _)| *score > 0.75).min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, candidate)| candidate)
+    let close = candidates.into_iter().filter_map(|candidate| {
+        let folded = fold(candidate);
+        let edits = strsim::osa_distance(&word, &folded);
+        // Few edits catch a slip in a short word; a common start catches an ending that was added or left off.
+        (edits * 3 <= folded.len() || strsim::jaro_winkler(&word, &folded) > 0.8).then_some((edits, candidate))
+    });
+    close.min_by_key(|(edits, _)| *edits).map(|(_, candidate)| candidate)
 }

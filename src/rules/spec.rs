@@ -38,6 +38,11 @@ impl<T> Field<T> {
         self.value.is_some()
     }
 
+    /// The key is written, with nothing after it.
+    pub(super) fn is_blank(&self) -> bool {
+        self.is_missing() && self.place.line > 0
+    }
+
     pub(super) fn is_missing(&self) -> bool {
         self.value.is_none() && !self.unreadable
     }

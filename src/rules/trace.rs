@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     RuleView, Rules,
     problem::{nearest, quote},
+    rule::path_text,
     tree::{NodeId, Tree},
 };
 use crate::call::{Descriptor, Entry};
@@ -147,10 +148,8 @@ impl Tree {
     }
 
     fn describe(&self, node: NodeId) -> String {
-        let upwards = std::iter::successors(Some(node), |&node| self.nodes[node].parent);
-        let mut levels: Vec<_> = upwards.map(|node| self.nodes[node].level.clone()).collect();
-        levels.reverse();
-        format!("{} at {}", super::rule::path_text(&levels[1..]), self.source(node))
+        let levels: Vec<_> = self.way_to(node).into_iter().map(|node| self.nodes[node].level.clone()).collect();
+        format!("{} at {}", path_text(&levels), self.source(node))
     }
 }
 

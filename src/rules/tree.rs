@@ -1,6 +1,6 @@
 //! The tree that calls are matched against. An entry costs two hash look-ups, however many rules there are.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, iter, sync::Arc};
 
 use indexmap::Equivalent;
 use smallvec::SmallVec;
@@ -39,6 +39,8 @@ pub(super) struct Tree {
     /// By position in `branches` and value. A wildcard is here too, so a value spelled like it goes straight to it.
     pub values: Map<(usize, Box<[u8]>), NodeId>,
     pub rules: Vec<Rule>,
+    /// Each rule's node.
+    pub rule_nodes: Vec<NodeId>,
     /// The names that places refer to.
     pub files: Vec<String>,
 }
@@ -134,6 +136,18 @@ impl Tree {
         let (index, _, branch) = self.branches.get_full(&Probe(parent, &entry.key))?;
         let exact = branch.has_values.then(|| self.values.get(&Probe(index, &entry.value)).copied()).flatten();
         exact.or_else(|| branch.patterns.as_ref()?.find(&entry.value)).or(branch.key_alone)
+    }
+
+    /// The nodes from just under the domain's root down to this one.
+    pub fn way_to(&self, node: NodeId) -> Vec<NodeId> {
+        let mut way: Vec<_> = iter::successors(Some(node), |&node| self.nodes[node].parent).collect();
+        way.pop();
+        way.reverse();
+        way
+    }
+
+    pub fn source(&self, node: NodeId) -> String {
+        self.nodes[node].place.describe(&self.files)
     }
 }
 

@@ -4,34 +4,18 @@ use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Rule, Rules, Selector, printable,
-    tree::{NodeId, Tree},
-};
+use super::{Rule, Rules, printable};
 use crate::limit::{Keyword, Limit};
 
-#[derive(Clone, Debug, Serialize)]
-pub struct DomainView {
-    pub domain: String,
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct LevelView {
+    /// As in a rule's path.
+    pub text: String,
     /// The file and line, or the xDS resource.
     pub source: String,
-    pub descriptors: Vec<NodeView>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct NodeView {
-    pub key: String,
-    /// `any`, `exact`, `wildcard`, `regex` or `cidr`.
-    pub kind: &'static str,
-    pub value: Option<String>,
-    pub source: String,
     pub share_threshold: bool,
-    pub value_to_metric: bool,
     pub ipv4_prefix: Option<u8>,
     pub ipv6_prefix: Option<u8>,
-    /// `None` if a descriptor that ends here is not limited.
-    pub rule: Option<RuleView>,
-    pub descriptors: Vec<NodeView>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,24 +92,24 @@ impl From<&Limit> for LimitView {
 }
 
 impl Rules {
-    /// The whole tree, in file order.
-    pub fn view(&self) -> Vec<DomainView> {
-        let tree = &*self.tree;
-        // A node comes after its parent, so going backwards finishes each one's children before it.
-        let mut children = vec![Vec::new(); tree.nodes.len()];
-        for (id, node) in tree.nodes.iter().enumerate().rev() {
-            children[id].reverse();
-            if let Some(parent) = node.parent {
-                let view = tree.view(id, std::mem::take(&mut children[id]));
-                children[parent].push(view);
+    /// The rule's file and line, or its xDS resource.
+    pub fn source(&self, rule: &Rule) -> String {
+        self.tree.source(self.tree.rule_nodes[rule.id])
+    }
+
+    /// The way from the domain down to the rule.
+    pub fn levels(&self, rule: &Rule) -> Vec<LevelView> {
+        let levels = self.tree.way_to(self.tree.rule_nodes[rule.id]).into_iter().map(|id| {
+            let node = &self.tree.nodes[id];
+            LevelView {
+                text: node.level.to_string(),
+                source: self.tree.source(id),
+                share_threshold: node.level.share_threshold,
+                ipv4_prefix: node.prefixes.map(|prefixes| prefixes.v4).filter(|&bits| bits < 32),
+                ipv6_prefix: node.prefixes.map(|prefixes| prefixes.v6).filter(|&bits| bits < 128),
             }
-        }
-        let domains = self.domains().map(|domain| DomainView {
-            domain: domain.name.to_string(),
-            source: tree.source(domain.root),
-            descriptors: std::mem::take(&mut children[domain.root]),
         });
-        domains.collect()
+        levels.collect()
     }
 
     /// A line for each limit, as envoyproxy/ratelimit's `/rlconfig` has them. Options that it lacks follow at the end.
@@ -153,33 +137,5 @@ impl Rules {
             }
         }
         out
-    }
-}
-
-impl Tree {
-    pub(super) fn source(&self, node: NodeId) -> String {
-        self.nodes[node].place.describe(&self.files)
-    }
-
-    fn view(&self, id: NodeId, descriptors: Vec<NodeView>) -> NodeView {
-        let node = &self.nodes[id];
-        NodeView {
-            key: node.level.key.to_string(),
-            kind: match node.level.selector {
-                Selector::Any => "any",
-                Selector::Exact(_) => "exact",
-                Selector::Wildcard(_) => "wildcard",
-                Selector::Regex(_) => "regex",
-                Selector::Cidr(_) => "cidr",
-            },
-            value: node.level.selector.text().map(String::from),
-            source: self.source(id),
-            share_threshold: node.level.share_threshold,
-            value_to_metric: node.level.value_to_metric,
-            ipv4_prefix: node.prefixes.map(|prefixes| prefixes.v4).filter(|&bits| bits < 32),
-            ipv6_prefix: node.prefixes.map(|prefixes| prefixes.v6).filter(|&bits| bits < 128),
-            rule: node.rule.map(|rule| RuleView::from(&self.rules[rule])),
-            descriptors,
-        }
     }
 }

@@ -1,7 +1,7 @@
 //! Turns the latest files or resources, and the overlay, into the rules in force.
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, mpsc},
     time::Instant,
 };
@@ -14,9 +14,12 @@ use super::{
     resources::Resources,
     watch::{LOOK_EVERY, Watch},
 };
-use crate::rules::{
-    Builder, Current, Problems, Rules,
-    files::{self, File},
+use crate::{
+    rules::{
+        Builder, Current, Problems, Rules,
+        files::{self, File},
+    },
+    telemetry,
 };
 
 /// The most problems of one load that go into the log. The status has them all.
@@ -30,7 +33,7 @@ pub struct Delivery {
 
 #[derive(PartialEq)]
 enum Input {
-    Files(Vec<File>),
+    Files(PathBuf, Vec<File>),
     Resources(Resources),
 }
 
@@ -107,7 +110,7 @@ impl Loader {
             return;
         }
         // A read can fail for a reason that passes without the file changing, such as a lack of file descriptors.
-        if matches!(rules.as_deref(), Some(Input::Files(files)) if files.iter().any(File::could_not_be_opened)) {
+        if matches!(rules.as_deref(), Some(Input::Files(_, files)) if files.iter().any(File::could_not_be_opened)) {
             self.rules_watch.iter_mut().for_each(Watch::retry);
         }
         if overlay.as_deref().is_some_and(File::could_not_be_opened) {
@@ -141,7 +144,7 @@ impl Loader {
         let mut builder = Builder::new(self.merge_domains);
         inputs.overlay.iter().for_each(|file| file.add_as_overlay(&mut builder));
         match inputs.rules.as_deref() {
-            Some(Input::Files(files)) => files.iter().for_each(|file| file.add_as_rules(&mut builder)),
+            Some(Input::Files(path, files)) => files::add_all(path, files, &mut builder),
             Some(Input::Resources(resources)) => resources.add_to(&mut builder),
             None => {}
         }
@@ -164,13 +167,11 @@ impl Loader {
             tracing::warn!("{warning}");
         }
         let source = self.status.borrow().source.clone();
-        if domains == 0 {
-            tracing::warn!(source, "there are no rules, so nothing is limited");
-        }
         tracing::info!(source, domains, rules, "loaded the rules");
     }
 
     fn record(&self, succeeded: bool, problems: Problems) {
+        telemetry::count_load(succeeded);
         self.status.send_modify(|status| {
             *if succeeded { &mut status.loads_succeeded } else { &mut status.loads_failed } += 1;
             status.last_load = Some(Load { at: Timestamp::now(), succeeded, problems: Arc::new(problems) });
@@ -179,7 +180,7 @@ impl Loader {
 }
 
 fn read_rules(path: &Path) -> Arc<Input> {
-    Arc::new(Input::Files(files::read_all(path)))
+    Arc::new(Input::Files(path.to_owned(), files::read_all(path)))
 }
 
 fn read_overlay(path: &Path) -> Arc<File> {

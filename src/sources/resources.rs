@@ -44,6 +44,9 @@ impl Resources {
     }
 
     pub fn add_to(&self, builder: &mut Builder) {
+        if self.0.is_empty() {
+            builder.add_warning("xDS response", "there are no resources, so nothing is limited");
+        }
         let mut room = MAX_DESCRIPTORS;
         match self.0.iter().map(|resource| decode(resource, &mut room)).collect::<Result<Vec<_>, _>>() {
             Ok(mut configs) => {

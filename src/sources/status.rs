@@ -30,6 +30,7 @@ pub struct Load {
     pub at: Timestamp,
     pub succeeded: bool,
     /// Its mistakes and warnings.
+    #[serde(flatten)]
     pub problems: Arc<Problems>,
 }
 

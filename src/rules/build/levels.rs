@@ -56,6 +56,14 @@ impl Builder {
         if [spec.value.is_set(), spec.regex.is_set(), spec.cidr.is_set()].iter().filter(|set| **set).count() > 1 {
             self.error(spec.place, "a descriptor takes only one of value, regex and cidr");
         }
+        // A template whose list came out empty must not turn a rule for a few into a rule for everyone.
+        for (name, blank, place) in
+            [("cidr", spec.cidr.is_blank(), spec.cidr.place), ("regex", spec.regex.is_blank(), spec.regex.place)]
+        {
+            if blank && level.selector == Selector::Any {
+                self.error(place, format_args!("{name} is empty; fill it in, or remove it to match every value"));
+            }
+        }
         let readable = !(spec.value.unreadable || spec.regex.unreadable || spec.cidr.unreadable);
         if readable && level.share_threshold && matches!(level.selector, Selector::Any | Selector::Exact(_)) {
             self.error(spec.share_threshold.place, "share_threshold needs a value with a *, a regex or a cidr");

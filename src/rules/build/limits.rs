@@ -9,12 +9,13 @@ use crate::{
         MAX_LIMITS, Rule,
         problem::quote,
         spec::{Count, DescriptorSpec, Field, LimitSpec, Text, Word},
+        tree::NodeId,
     },
 };
 
 impl Builder {
-    /// Adds the descriptor's rule, if it has an effect, and returns its id.
-    pub(super) fn rule(&mut self, spec: DescriptorSpec) -> Option<usize> {
+    /// Adds the descriptor's rule, if it has an effect.
+    pub(super) fn add_rule(&mut self, node: NodeId, spec: DescriptorSpec) {
         if spec.rate_limit.is_set() && spec.rate_limits.is_set() {
             self.error(spec.rate_limits.place, "a descriptor takes rate_limit or rate_limits, not both");
         }
@@ -39,7 +40,7 @@ impl Builder {
             }
         }
         if specs.is_empty() && !exempt {
-            return None;
+            return;
         }
         let unlimited = specs.iter().find(|limit| limit.unlimited.is_on());
         if let Some(limit) = unlimited {
@@ -59,8 +60,9 @@ impl Builder {
             detailed_metric: spec.detailed_metric.is_on(),
             metadata: spec.metadata.value,
         };
+        self.tree.nodes[node].rule = Some(rule.id);
         self.tree.rules.push(rule);
-        Some(self.tree.rules.len() - 1)
+        self.tree.rule_nodes.push(node);
     }
 
     fn check_unlimited(&mut self, spec: &LimitSpec, limits: usize) {

@@ -63,10 +63,16 @@ impl Builder {
         self.report.error(file.at(line.unwrap_or(0)), cause);
     }
 
+    /// Records something amiss with a whole source.
+    pub fn add_warning(&mut self, name: &str, cause: &str) {
+        let file = self.report.add_file(name);
+        self.report.add(Severity::Warning, file, cause);
+    }
+
     pub fn finish(mut self) -> Result<Rules, Problems> {
         self.index_patterns();
         // A rule with a mistake is left out, which would make these two mislead.
-        if !self.report.has_errors() {
+        if !self.report.has_errors() && !self.roots.is_empty() {
             self.warn_of_unknown_names();
             self.warn_of_unused_patches();
         }
@@ -112,7 +118,7 @@ impl Builder {
             }
             let children = mem::take(&mut spec.descriptors);
             let node = self.enter_level(parent, &spec);
-            self.tree.nodes[node].rule = self.rule(spec);
+            self.add_rule(node, spec);
             self.descriptors(node, children);
             self.path.pop();
         }

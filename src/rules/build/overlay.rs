@@ -30,6 +30,9 @@ impl Builder {
             if spec.domain.is_missing() {
                 self.error(spec.place, "the domain is missing or empty; \"*\" chooses every domain");
             }
+            if spec.path.is_blank() {
+                self.error(spec.path.place, "path is empty; fill it in, or remove it to choose every rule");
+            }
             let PatchSpec { algorithm, burst, time_zone, charge, on_store_failure, lease, .. } = &spec;
             if algorithm.is_missing()
                 && burst.is_missing()

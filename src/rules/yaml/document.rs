@@ -8,7 +8,7 @@ use super::bounds::{self, MAX_TEXT, MAX_VALUES};
 use crate::rules::problem::{Place, Report, quote};
 
 /// The keys whose scalars are taken as typed. Reading `1.10` as a number first would lose its last digit.
-const TEXT_KEYS: [&str; 6] = ["domain", "key", "value", "regex", "name", "path"];
+const TEXT_KEYS: [&str; 8] = ["domain", "key", "value", "regex", "name", "path", "requests_per_unit", "burst"];
 
 pub struct Node<'a> {
     pub line: u32,

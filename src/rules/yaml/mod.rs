@@ -3,6 +3,8 @@
 mod bounds;
 mod document;
 
+use std::any::TypeId;
+
 pub(super) use document::Node;
 use document::{Key, Kind};
 
@@ -10,7 +12,7 @@ use super::{
     problem::{Place, Report, nearest, quote},
     spec::{Count, Field, Networks, SECTIONS, Section, Text, Word},
 };
-use crate::limit::Keyword;
+use crate::limit::{Keyword, Unit};
 
 /// Reads each document in `text`. A file with none is a mistake: it may have been caught while it was being written.
 pub(super) fn read<T: Read>(text: &str, file: Place, report: &mut Report) -> Vec<T> {
@@ -145,6 +147,9 @@ impl Read for Count {
         if digits.len() > 1 && digits.starts_with('0') && digits.bytes().all(|byte| byte.is_ascii_digit()) {
             return Err(format!("{} could be octal or decimal; write it without the leading zero", quote(&digits)));
         }
+        if digits.split_once('.').is_some_and(|(_, fraction)| fraction == "000") {
+            return Err(format!("{} could be a number of thousands; write it without the point", quote(&digits)));
+        }
         // Helm writes a million as 1e+06. A number too large to hold saturates, and the builder refuses it.
         let whole = |number: &f64| *number >= 0.0 && number.fract() == 0.0;
         let count = digits.parse().ok().or_else(|| digits.parse().ok().filter(whole).map(|number| number as u64));
@@ -156,7 +161,7 @@ impl<K: Keyword> Read for Word<K> {
     fn read(node: Node<'_>, _: &mut Reader<'_>) -> Result<Option<Self>, String> {
         let text = node.scalar().unwrap_or_default();
         // Generated files spell an absent unit as its protobuf default.
-        if text == "UNKNOWN" {
+        if text == "UNKNOWN" && TypeId::of::<K>() == TypeId::of::<Unit>() {
             return Ok(None);
         }
         let words = || K::WORDS.iter().map(|(word, _)| *word);
