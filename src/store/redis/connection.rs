@@ -4,7 +4,7 @@ use std::{net::IpAddr, sync::LazyLock, time::Duration};
 
 use bytes::Bytes;
 use fred::{
-    error::{Error, ErrorKind},
+    error::Error,
     prelude::{Builder, ClientLike},
     socket2::TcpKeepalive,
     types::{
@@ -16,7 +16,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     Address, Config, Login, Password, Topology,
-    rejection::{Rejection, describe},
+    rejection::{Rejection, WRONG_NAME, closed, describe_error, unreachable},
 };
 use crate::store::{Failure, script};
 
@@ -60,14 +60,14 @@ impl Connection {
             }
             let mut names = tls_names(config, address).into_iter();
             let mut result = Self::open(address, names.next(), settings.clone()).await;
-            while result.as_ref().is_err_and(|failure| failure.cause.contains("not valid for name"))
+            while result.as_ref().is_err_and(|failure| &*failure.cause == WRONG_NAME)
                 && let Some(name) = names.next()
             {
                 result = Self::open(address, Some(name), settings.clone()).await;
             }
             result
         };
-        let silence = || Err(Failure::unsent(format!("no answer within {DIAL_TIMEOUT:?} of connecting")));
+        let silence = || Err(Failure::unsent(unreachable(&format!("no answer within {DIAL_TIMEOUT:?} of connecting"))));
         tokio::time::timeout(DIAL_TIMEOUT, attempts).await.unwrap_or_else(|_| silence())
     }
 
@@ -78,7 +78,7 @@ impl Connection {
             }
             Address::Unix(path) => ServerConfig::Unix { path: path.clone() },
         };
-        let unsent = |error: Error| Failure::unsent(describe(error.details()));
+        let unsent = |error: Error| Failure::unsent(describe_error(&error));
         let client = Builder::from_config(settings)
             .with_connection_config(|connection| {
                 connection.max_command_attempts = 1;
@@ -93,15 +93,15 @@ impl Connection {
         tokio::select! {
             biased;
             connected = client.wait_for_connect() => connected.map_err(unsent)?,
-            _ = &mut task => return Err(Failure::unsent("the connection was closed")),
+            _ = &mut task => return Err(Failure::unsent(closed())),
         }
-        let closed = CancellationToken::new();
-        let on_end = closed.clone().drop_guard();
+        let ended = CancellationToken::new();
+        let on_end = ended.clone().drop_guard();
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
             let _on_end = on_end;
             let _ = task.await;
         }));
-        Ok(Self { address: address.clone(), client, closed, _task: task })
+        Ok(Self { address: address.clone(), client, closed: ended, _task: task })
     }
 
     pub async fn closed(&self) {
@@ -114,24 +114,21 @@ impl Connection {
 
     async fn send(&self, name: &'static str, arguments: Vec<Value>) -> Result<Resp3Frame, Rejection> {
         if self.is_closed() {
-            return Err(Rejection::Failed(Failure::unsent("the connection was closed")));
+            return Err(Rejection::Failed(Failure::unsent(closed())));
         }
         match self.client.custom_raw(CustomCommand::new_static(name, ClusterHash::Random, false), arguments).await {
             Ok(Resp3Frame::SimpleError { data, .. }) => Err(Rejection::read(&data, &self.address)),
             Ok(frame) => Ok(frame),
             Err(error) => {
                 self.closed.cancel();
-                Err(Rejection::Failed(Failure::unknown(match error.kind() {
-                    ErrorKind::Canceled | ErrorKind::IO => "the connection was closed".into(),
-                    _ => describe(error.details()),
-                })))
+                Err(Rejection::Failed(Failure::unknown(describe_error(&error))))
             }
         }
     }
 
     pub async fn command(&self, name: &'static str, arguments: Vec<Value>) -> Result<Value, Rejection> {
         let frame = self.send(name, arguments).await?;
-        frame.try_into().map_err(|error: Error| Rejection::Failed(Failure::unknown(describe(error.details()))))
+        frame.try_into().map_err(|error: Error| Rejection::Failed(Failure::unknown(describe_error(&error))))
     }
 
     /// Runs a script that returns a string. If Redis does not have it, EVAL loads it, so `SCRIPT` is never needed.

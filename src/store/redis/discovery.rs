@@ -10,7 +10,7 @@ use tokio::time;
 use super::{
     Address, Backend, Login, Topology,
     connection::{Connection, DIAL_TIMEOUT},
-    rejection::Rejection,
+    rejection::{Rejection, unreachable},
 };
 use crate::store::{Failure, keys::SLOTS};
 
@@ -110,7 +110,10 @@ impl Discovery {
                     None => Arc::new(Connection::dial(&this.backend.config, address, &this.login, 0).await?),
                 };
                 let layout = time::timeout(DIAL_TIMEOUT, this.ask(&connection)).await;
-                Ok::<_, Failure>((layout.unwrap_or_else(|_| Err(Failure::unsent("no answer")))?, connection))
+                Ok::<_, Failure>((
+                    layout.unwrap_or_else(|_| Err(Failure::unsent(unreachable("no answer"))))?,
+                    connection,
+                ))
             })
         });
         let (layout, connection) = select_ok(attempts).await?.0;

@@ -42,23 +42,31 @@ pub struct Abilities {
 /// `head` starts a key that this node owns, if it owns any.
 pub async fn shake(backend: &Backend, connection: &Connection, head: Option<&str>) -> Result<Abilities, Failure> {
     let head = head.unwrap_or(&backend.keys.heads()[0]);
-    let client_clock = match backend.config.clock {
-        ClockSource::Client => prove(backend, connection, head, true).await.map(|()| true)?,
-        ClockSource::Server => prove(backend, connection, head, false).await.map(|()| false)?,
-        // Stores word a refusal of TIME in many ways, so the test is whether leaving it out helps.
-        ClockSource::Auto => match prove(backend, connection, head, false).await {
-            Ok(()) => false,
-            Err(failure) if !failure.maybe_charged && !failure.cause.contains("NOPERM") => return Err(failure),
-            Err(_) => prove(backend, connection, head, true).await.map(|()| true)?,
-        },
-    };
+    let mut client_clock = backend.config.clock == ClockSource::Client;
+    let mut ran = try_script(backend, connection, head, client_clock).await;
+    // Stores word a refusal of TIME in many ways, so the test is whether leaving it out helps.
+    let may_be_time = |failure: &Failure| failure.maybe_charged || failure.cause.contains("NOPERM");
+    if backend.config.clock == ClockSource::Auto && ran.as_ref().is_err_and(may_be_time) {
+        client_clock = true;
+        ran = try_script(backend, connection, head, client_clock).await;
+    }
+    let ran = ran?;
     check_tags(backend, connection).await?;
     let reach = if backend.is_cluster() { Reach::OneSlot } else { find_reach(backend, connection).await? };
+    if ran {
+        backend.monitor.prove();
+    }
     Ok(Abilities { reach, client_clock })
 }
 
 /// Charges a counter of our own, which fails wherever a call would: on a replica, at `maxmemory`, under a bad ACL.
-async fn prove(backend: &Backend, connection: &Connection, head: &str, client_clock: bool) -> Result<(), Failure> {
+/// Returns false if the counter belongs to another node.
+async fn try_script(
+    backend: &Backend,
+    connection: &Connection,
+    head: &str,
+    client_clock: bool,
+) -> Result<bool, Failure> {
     let counter = Counter {
         key: format!("{head}sluicegate-probe").into(),
         limit: Limit::new(MAX_LIMIT, Unit::Second.into()),
@@ -69,14 +77,13 @@ async fn prove(backend: &Backend, connection: &Connection, head: &str, client_cl
     let arguments = batch.arguments(client_clock.then(|| backend.clock.now()));
     let Some(reply) = unless_elsewhere(backend, connection.eval(&DECIDE, batch.keys.iter(), &arguments, false).await)?
     else {
-        return Ok(());
+        return Ok(false);
     };
     let Some(Reply::Decided(outcomes)) = Reply::decode(&reply, 1) else {
         return Err(Failure::unsent("the script's reply is malformed"));
     };
     backend.saw_time(outcomes[0].now);
-    backend.monitor.prove();
-    Ok(())
+    Ok(true)
 }
 
 /// Replicas that disagree on the number of tags would count in different keys, and each admit the whole limit.

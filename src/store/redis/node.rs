@@ -20,7 +20,7 @@ use super::{
     handshake::{self, Abilities, Reach},
     monitor::{Connected, Witness},
     queue::{Again, Flight, Queue, Verdict},
-    rejection::Rejection,
+    rejection::{self, Rejection},
     router::{Router, jittered},
 };
 use crate::store::{Failure, Reply, metrics::METRICS};
@@ -193,7 +193,7 @@ impl Node {
                 },
                 () = self.queue.arrival() => {}
                 Some(()) = probes.next() => quiet_ticks = 0,
-                () = &mut closed => break End::Closed(Failure::unsent("the connection was closed")),
+                () = &mut closed => break End::Closed(Failure::unsent(rejection::closed())),
                 () = &mut retired => break End::Retired,
                 _ = ticker.tick() => {
                     quiet_ticks += 1;
@@ -297,5 +297,5 @@ impl Node {
 }
 
 fn silence() -> Failure {
-    Failure::unsent("no answer for more than a second")
+    Failure::unsent(rejection::unreachable("no answer for more than a second"))
 }

@@ -1,5 +1,7 @@
 //! What Redis's error replies mean for the script that got one.
 
+use fred::error::{Error, ErrorKind};
+
 use super::Address;
 use crate::store::Failure;
 
@@ -67,8 +69,41 @@ impl Rejection {
     }
 }
 
+pub const WRONG_NAME: &str = "its certificate is for another name; see REDIS_TLS_SERVER_NAME";
+
+/// Every way of not reaching a node starts alike, so that an outage is logged as one cause.
+pub fn unreachable(how: &str) -> String {
+    format!("cannot be reached: {how}")
+}
+
+pub fn closed() -> String {
+    unreachable("the connection was closed")
+}
+
+/// Words an error of fred's. Of an I/O or TLS error, fred keeps only the debugging form.
+pub fn describe_error(error: &Error) -> String {
+    let details = error.details();
+    let tls = [
+        ("NotValidForName", WRONG_NAME),
+        ("UnknownIssuer", "its certificate is from an unknown authority; see REDIS_TLS_CACERT"),
+        ("Expired", "a certificate has expired"),
+        ("InvalidCertificate", "its certificate is not valid"),
+        ("CertificateRequired", "it requires a client certificate; see REDIS_TLS_CLIENT_CERT"),
+        ("UnknownCA", "it does not trust our client certificate"),
+        ("InvalidMessage", "it does not speak TLS; see REDIS_TLS"),
+    ];
+    match error.kind() {
+        ErrorKind::Canceled => closed(),
+        ErrorKind::IO | ErrorKind::Tls => match tls.iter().find(|(word, _)| details.contains(word)) {
+            Some((_, cause)) => (*cause).to_owned(),
+            None => unreachable(details.rsplit('"').nth(1).unwrap_or(details)),
+        },
+        _ => describe(details),
+    }
+}
+
 /// An error's text without the arguments that Redis echoes, which may be a password, and with a likely cause.
-pub fn describe(error: &str) -> String {
+fn describe(error: &str) -> String {
     let error = error.split(", with args beginning").next().unwrap_or(error);
     let hints = [
         ("WRONGPASS", "check the user and password"),
