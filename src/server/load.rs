@@ -16,7 +16,7 @@ const MAX_HELD: usize = 4_096;
 /// Health and reflection calls, likewise.
 const MAX_SIDE_CALLS: usize = 4_096;
 /// With this many calls in flight the worker is behind, and skips those that nobody waits for.
-const BEHIND: usize = 256;
+const BEHIND: usize = 64;
 
 pub struct Load {
     calls: Cell<usize>,
@@ -93,9 +93,8 @@ impl Load {
         self.calls.get() > BEHIND
     }
 
-    pub fn skip_abandoned(&self) -> Rejection {
+    pub fn count_abandoned(&self) {
         self.abandoned.inc();
-        Rejection::Overloaded
     }
 
     pub fn can_hold(&self) -> bool {

@@ -93,8 +93,3 @@ fn into_descriptor(descriptor: RateLimitDescriptor) -> Descriptor {
         refund: descriptor.is_negative_hits,
     }
 }
-
-/// Whether the call may report usage or a refund, which must count even when nobody waits for the answer.
-pub fn may_be_report(request: &RateLimitRequest) -> bool {
-    request.hits_addend > 1 || request.descriptors.iter().any(|it| it.hits_addend.is_some() || it.is_negative_hits)
-}

@@ -13,6 +13,9 @@ use crate::{
     server::request::{MAX_ENTRIES, Rejection},
 };
 
+/// gRPC puts a flag and a length before each message.
+const MESSAGE_PREFIX: usize = 5;
+
 /// Has no size, so tonic boxes it for free.
 pub struct SmallCodec;
 
@@ -69,25 +72,37 @@ struct Descriptors {
     each: Vec<()>,
 }
 
-/// A request's entries, without their contents. Protobuf merges the repeats of a field that is not `repeated`.
+/// What can be learnt of a request without allocating. Protobuf merges the repeats of a field that is not `repeated`,
+/// so all descriptors come out as one.
 #[derive(Message)]
-struct MergedDescriptors {
+struct Outline {
     #[prost(message, required, tag = "2")]
-    merged: Entries,
+    merged: DescriptorOutline,
+    #[prost(uint32, tag = "3")]
+    hits_addend: u32,
 }
 
 #[derive(Message)]
-struct Entries {
+struct DescriptorOutline {
     #[prost(message, repeated, tag = "1")]
-    each: Vec<()>,
+    entries: Vec<()>,
+    #[prost(message, optional, tag = "3")]
+    hits_addend: Option<u64>,
+    #[prost(bool, tag = "4")]
+    is_negative_hits: bool,
 }
 
-/// Counts without allocating.
 fn check_counts(message: &[u8]) -> Result<(), Rejection> {
     let descriptors = Descriptors::decode(message).map_err(Rejection::malformed)?.each.len();
     if descriptors > MAX_DESCRIPTORS {
         return Err(limiter::Error::TooManyDescriptors(descriptors).into());
     }
-    let entries = MergedDescriptors::decode(message).map_err(Rejection::malformed)?.merged.each.len();
+    let entries = Outline::decode(message).map_err(Rejection::malformed)?.merged.entries.len();
     if entries > MAX_ENTRIES { Err(Rejection::TooManyEntries) } else { Ok(()) }
+}
+
+/// Whether the call in `body` may report usage or a refund, which must count even when nobody waits for the answer.
+pub fn may_be_report(body: &[u8]) -> bool {
+    let outline = body.get(MESSAGE_PREFIX..).and_then(|message| Outline::decode(message).ok());
+    outline.is_some_and(|it| it.hits_addend > 1 || it.merged.hits_addend.is_some() || it.merged.is_negative_hits)
 }

@@ -30,7 +30,7 @@ use tokio::{
     task::coop::unconstrained,
     time::timeout,
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{debug, warn};
 
 use self::transport::{Allowance, Transport};
@@ -48,8 +48,10 @@ const MAX_STREAMS: u32 = 2_048;
 const HOLD_SLOTS: usize = 512;
 const MAX_HEADER_BYTES: u32 = 32 << 10;
 const WINDOW: u32 = 1 << 20;
-/// The most that one turn reads, so that a flood neither piles up in h2 nor starves the other connections.
-const READ_PER_TURN: usize = 256 << 10;
+/// The bytes that one turn may read: the most, shared out among the worker's connections, but no less than the least.
+/// So a flood starves no other connection, and h2's queues, which never shrink, stay small.
+const MOST_PER_TURN: usize = 256 << 10;
+const LEAST_PER_TURN: usize = 4 << 10;
 /// Every frame has a header of this many bytes.
 const FRAME_HEADER: usize = 9;
 
@@ -87,7 +89,7 @@ async fn handshake<T>(worker: &Worker, steps: impl Future<Output = io::Result<T>
 fn h2_settings() -> h2::server::Builder {
     // h2 hangs up on a peer with many resets or small DATA frames that the application has not taken yet. After a
     // stall Envoy has both, so allow all that one turn can read.
-    let frames_per_turn = READ_PER_TURN / FRAME_HEADER;
+    let frames_per_turn = MOST_PER_TURN / FRAME_HEADER;
     let mut settings = h2::server::Builder::new();
     settings
         .max_concurrent_streams(MAX_STREAMS)
@@ -100,7 +102,7 @@ fn h2_settings() -> h2::server::Builder {
 }
 
 async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
-    let allowance = Allowance::new(READ_PER_TURN.into());
+    let allowance = Allowance::new(LEAST_PER_TURN.into());
     let preface = async {
         let h2 = h2_settings().handshake(Transport::new(io, Rc::clone(&allowance))).await;
         h2.map_err(|error| match error.get_io() {
@@ -121,7 +123,7 @@ async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
             Either::Right(Box::pin(services::serve(worker, &leaving, busy, request, respond)))
         }
     };
-    let mut connection = Connection { h2, allowance, calls: FuturesUnordered::new(), start };
+    let mut connection = Connection { h2, allowance, tasks: &worker.tasks, calls: FuturesUnordered::new(), start };
 
     let config = &worker.common.config;
     // Spread out, so that connections made together do not all come back together.
@@ -149,14 +151,16 @@ async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
     while calls.next().await.is_some() {}
 }
 
-struct Connection<T, F, S> {
+struct Connection<'w, T, F, S> {
     h2: h2::server::Connection<Transport<T>, Bytes>,
     allowance: Allowance,
+    /// The worker's connections.
+    tasks: &'w TaskTracker,
     calls: FuturesUnordered<F>,
     start: S,
 }
 
-impl<T, F, S> Connection<T, F, S>
+impl<T, F, S> Connection<'_, T, F, S>
 where
     T: AsyncRead + AsyncWrite + Unpin,
     F: Future<Output = ()>,
@@ -170,7 +174,7 @@ where
     }
 
     fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
-        self.allowance.set(READ_PER_TURN);
+        self.allowance.set((MOST_PER_TURN / self.tasks.len().max(1)).max(LEAST_PER_TURN));
         while let Poll::Ready(next) = self.h2.poll_accept(cx)? {
             let Some((request, respond)) = next else { return Poll::Ready(Ok(())) };
             self.calls.push((self.start)(request, respond));

@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use h2::{RecvStream, server::SendResponse};
 use http::{HeaderMap, HeaderName};
 use http_body_util::Full;
@@ -14,7 +15,7 @@ use tokio::sync::Semaphore;
 use tonic::{Status, server::Grpc};
 
 use super::{
-    codec::SmallCodec,
+    codec::{SmallCodec, may_be_report},
     stream::{self, Incoming},
 };
 use crate::{
@@ -41,7 +42,8 @@ pub fn serve<'a>(
     let abandoned = handler.load.is_behind() && respond.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready();
     async move {
         let response = match answer(handler, hold_slots, ticket, abandoned, request).await {
-            Ok(response) => response,
+            Ok(Some(response)) => response,
+            Ok(None) => return handler.load.count_abandoned(),
             Err(rejection) => Status::from(handler.rejected(rejection)).into_http(),
         };
         // An error means that the caller has gone.
@@ -50,33 +52,32 @@ pub fn serve<'a>(
     }
 }
 
+/// `None` for an `abandoned` call that was skipped.
 async fn answer(
     handler: &Handler,
     hold_slots: &Arc<Semaphore>,
     ticket: Result<Ticket<'_>, Rejection>,
     abandoned: bool,
     request: http::Request<RecvStream>,
-) -> Result<http::Response<tonic::body::Body>, Rejection> {
+) -> Result<Option<http::Response<tonic::body::Body>>, Rejection> {
     let mut ticket = ticket?;
     let (head, body) = request.into_parts();
     let body = request::read_body(Incoming(body), &mut ticket).await?;
+    if abandoned && !may_be_report(&body) {
+        return Ok(None);
+    }
     let begun = handler.recorder.begin(&head.headers);
     let mut arrival = Some(Arrival { ticket, begun, timeout: timeout(&head.headers), hold_slots: Some(hold_slots) });
     let service = tower::service_fn(|request: tonic::Request<RateLimitRequest>| {
         let (request, arrival) = (request.into_inner(), arrival.take().expect("a unary service is called once"));
-        async move {
-            if abandoned && !request::may_be_report(&request) {
-                return Err(handler.load.skip_abandoned().into());
-            }
-            Ok(tonic::Response::new(handler.answer(request, arrival).await?))
-        }
+        handler.answer(request, arrival).map(|answer| Ok(tonic::Response::new(answer?)))
     });
     let mut grpc = Grpc::new(SmallCodec).max_decoding_message_size(MAX_BODY);
     let response = grpc.unary(service, http::Request::from_parts(head, Full::new(body))).await;
     if arrival.is_some() {
         handler.recorder.reject();
     }
-    Ok(response)
+    Ok(Some(response))
 }
 
 /// Reads `grpc-timeout`: a number and a letter for its unit. A malformed one counts as none.

@@ -6,7 +6,7 @@ mod router;
 use std::{convert::Infallible, pin::pin, rc::Rc};
 
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, StatusCode, header};
+use http::{HeaderValue, Request, StatusCode, header};
 use http_body_util::Full;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     limiter,
-    proto::rls::{RateLimitResponse, rate_limit_response::Code},
+    proto::rls::{RateLimitRequest, RateLimitResponse, rate_limit_response::Code},
 };
 
 /// The most that hyper buffers, and so the largest request head.
@@ -63,18 +63,14 @@ pub async fn serve(worker: &Rc<Worker>, io: impl AsyncRead + AsyncWrite + Unpin)
     }
 }
 
+/// As in the reference, the method does not matter.
 async fn route(worker: &Rc<Worker>, request: Request<Incoming>) -> Response {
     match request.uri().path() {
-        "/json" if request.method() == Method::POST => {
+        "/json" => {
             // hyper drops this future when the connection fails, and a call must run to its end.
             let own = worker.clone();
             let call = tokio::task::spawn_local(async move { json_call(&own.handler, request).await });
             call.await.unwrap_or_else(|_| text(StatusCode::INTERNAL_SERVER_ERROR, "the call failed\n"))
-        }
-        "/json" => {
-            let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "POST a RateLimitRequest as JSON\n");
-            response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("POST"));
-            response
         }
         "/healthcheck" => match worker.common.health.problem() {
             None => text(StatusCode::OK, "OK"),
@@ -95,10 +91,7 @@ async fn json_call(handler: &Handler, request: Request<Incoming>) -> Response {
     }
 }
 
-async fn read(
-    handler: &Handler,
-    request: Request<Incoming>,
-) -> Result<(crate::proto::rls::RateLimitRequest, Arrival<'_>), Rejection> {
+async fn read(handler: &Handler, request: Request<Incoming>) -> Result<(RateLimitRequest, Arrival<'_>), Rejection> {
     let mut ticket = handler.load.admit()?;
     let (head, body) = request.into_parts();
     let body = request::read_body(body, &mut ticket).await?;

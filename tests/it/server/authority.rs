@@ -6,7 +6,7 @@ use tonic::Code;
 
 use super::{
     BUCKETS,
-    hpack::{Encoder, Field, INDEXINGS, NAMINGS},
+    hpack::{Encoder, Field, INDEXINGS, Indexing, NAMINGS},
     wire::{CONTINUATION, DATA, END_HEADERS, END_STREAM, Event, HEADERS, PREFACE, Wire, call_headers, frame},
 };
 use crate::support::Server;
@@ -159,7 +159,7 @@ proptest! {
         prop_assert_eq!(seen.len(), blocks.len());
         for ((block, stream), seen) in blocks.into_iter().zip((1..).step_by(2)).zip(seen) {
             let expected = block.fields.into_iter().map(|field| match (&*field.name, field.indexing) {
-                (":authority", super::hpack::Indexing::Yes) => (field.name.into(), vec![b'a'; field.value.len()]),
+                (":authority", Indexing::Yes) => (field.name.into(), vec![b'a'; field.value.len()]),
                 (":authority", _) => (field.name.into(), b"a".to_vec()),
                 _ => (field.name.into(), field.value),
             });

@@ -89,6 +89,7 @@ async fn a_client_of_another_protocol_is_dropped_and_logged_once() {
         let _ = tokio::io::copy(&mut socket, &mut tokio::io::sink()).await;
     }
     assert_eq!(server.client().passes("user=a", 4).await, 3);
+    server.wait_for_log("does not speak HTTP/2").await;
     assert_eq!(server.logged("does not speak HTTP/2"), 1);
     assert_eq!(server.metrics().await.sum("sluicegate_handshake_failures_total", &[]), 2.0);
 }

@@ -67,8 +67,7 @@ async fn a_bad_request_gets_its_cause_and_charges_nothing() {
         let reply = call(&server, body).await;
         assert!(reply.status == status && reply.body.contains(cause), "{cause}: {reply:?}");
     }
-    let reply = get(&server.http_url("/json"), &[]).await.unwrap();
-    assert_eq!((reply.status, reply.header("allow")), (405, Some("POST")));
+    assert_eq!(get(&server.http_url("/json"), &[]).await.unwrap().status, 400);
     assert_eq!(get(&server.http_url("/other"), &[]).await.unwrap().status, 404);
     assert_eq!(server.client().remaining("user=a").await, 3);
 }

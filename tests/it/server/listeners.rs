@@ -1,6 +1,6 @@
 //! Where the server listens, on how many threads, and how long it keeps a connection.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{collections::BTreeSet, fs, os::unix::fs::PermissionsExt};
 
 use tokio::{io::AsyncReadExt, net::TcpStream, time::timeout};
 use tonic::Code;
@@ -71,7 +71,7 @@ async fn connections_are_dealt_out_evenly_to_as_many_threads_as_asked() {
     let files = fs::read_dir(format!("{process}/fdinfo")).unwrap();
     let infos = files.filter_map(|file| fs::read_to_string(file.unwrap().path()).ok());
     let watched = infos.map(|info| inodes.iter().filter(|inode| info.contains(*inode)).collect::<Vec<_>>());
-    let shares: std::collections::BTreeSet<_> = watched.filter(|share| !share.is_empty()).collect();
+    let shares: BTreeSet<_> = watched.filter(|share| !share.is_empty()).collect();
     assert_eq!(shares.iter().map(Vec::len).collect::<Vec<_>>(), [3, 3, 3]);
 }
 

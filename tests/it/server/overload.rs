@@ -8,7 +8,7 @@ use tonic::Code;
 
 use super::{
     BUCKETS,
-    wire::{Event, Wire},
+    wire::{DATA, Event, Wire},
 };
 use crate::support::{Redis, Request, Server, ServerBuilder, eventually, post};
 
@@ -22,29 +22,31 @@ async fn shed(server: &Server, reason: &str) -> f64 {
 
 #[tokio::test]
 async fn calls_past_the_bound_are_shed_at_once_and_uncharged() {
-    let redis = Redis::start().await;
-    let server = one_thread(BUCKETS).redis(&redis).env("REDIS_TIMEOUT", "60s").start().await;
-    redis.freeze();
+    let server = one_thread(BUCKETS).start().await;
     let mut wires = Vec::new();
     for _ in 0..2 {
         let mut wire = Wire::connect(&server.grpc_address()).await;
-        (0..2_048).for_each(|_| _ = wire.call("plenty=a"));
-        wire.flush().await;
-        wires.push(wire);
+        let streams: Vec<_> = (0..2_048).map(|_| wire.open()).collect();
+        assert_eq!(wire.sync().await, []);
+        wires.push((wire, streams));
     }
-    let (client, url) = (server.client(), server.http_url("/json"));
-    let overloaded = async || client.try_call("other=a").await.is_err_and(|it| it.message().contains("overloaded"));
-    eventually("the worker to be full", overloaded).await;
-    assert_eq!(client.try_call("user=a").await.unwrap_err().code(), Code::Unavailable);
-    assert_eq!(post(&url, &[], "{}").await.unwrap().status, 503);
+    let client = server.client();
+    let status = client.try_call("user=a").await.unwrap_err();
+    assert!(status.code() == Code::Unavailable && status.message().contains("overloaded"), "{status}");
+    assert_eq!(post(&server.http_url("/json"), &[], "{}").await.unwrap().status, 503);
     assert_eq!(server.health().await, Some(200));
-    assert!(shed(&server, "full").await >= 3.0);
+    assert_eq!(shed(&server, "full").await, 2.0);
+
+    for (wire, streams) in &mut wires {
+        streams.iter().for_each(|stream| wire.finish(*stream, "plenty=a"));
+        for _ in streams {
+            assert_eq!(wire.next().await, Event::Ended(Code::Ok));
+        }
+    }
+    assert_eq!(client.remaining("user=a").await, 3);
+    server.wait_for_log("shedding calls").await;
     assert_eq!(server.logged("shedding calls"), 1);
     assert!(server.resident_bytes() < 100 << 20);
-
-    redis.resume();
-    eventually("service", async || client.try_call(Request::new("user=a").cost(0)).await.is_ok()).await;
-    assert_eq!(client.remaining("user=a").await, 3);
 }
 
 #[tokio::test]
@@ -54,7 +56,7 @@ async fn large_calls_are_shed_by_their_bytes() {
     for _ in 0..17 {
         let mut wire = Wire::connect(&server.grpc_address()).await;
         let stream = wire.open();
-        (0..63).for_each(|_| wire.put(super::wire::DATA, 0, stream, &[0; 16_384]));
+        (0..63).for_each(|_| wire.put(DATA, 0, stream, &[0; 16_384]));
         wire.sync().await;
         wires.push(wire);
     }
@@ -67,7 +69,12 @@ async fn a_backlog_of_reset_calls_is_skipped_but_for_reported_usage_and_the_conn
     let server = one_thread(BUCKETS).start().await;
     let mut wire = Wire::connect(&server.grpc_address()).await;
     server.freeze();
-    for call in (0..1_000).map(|i| if i % 10 == 9 { Request::new("plenty=usage").cost(7) } else { "plenty=a".into() }) {
+    let usage = || Request::new("plenty=usage");
+    let mut refund = usage().and("other=a");
+    refund.message.descriptors[0].is_negative_hits = true;
+    let mut calls = vec![Request::new("plenty=a"); 7];
+    calls.extend([usage().cost(5).and("other=a"), usage().hits(3), refund]);
+    for call in calls.into_iter().cycle().take(1_000) {
         let stream = wire.call(call);
         wire.reset(stream);
     }
@@ -78,7 +85,7 @@ async fn a_backlog_of_reset_calls_is_skipped_but_for_reported_usage_and_the_conn
 
     let (client, skipped) = (server.client(), shed(&server, "abandoned").await as u32);
     assert!(skipped > 0);
-    assert_eq!(client.remaining("plenty=a").await, 1_000_000 - 900 + skipped);
+    assert_eq!(client.remaining("plenty=a").await, 1_000_000 - 700 + skipped);
     assert_eq!(client.remaining("plenty=usage").await, 1_000_000 - 700);
 }
 
