@@ -10,6 +10,7 @@ use std::{
 use http::HeaderMap;
 use opentelemetry_sdk::trace::{SdkTracer, Span};
 use parking_lot::Mutex;
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use tracing::{Level, debug, info};
 
 use super::{Config, logs::REFUSALS, tally::Tally, traces};
@@ -131,7 +132,8 @@ pub(super) fn verdict(result: &Result<Answer, Error>) -> &'static str {
 }
 
 pub(super) fn domain_text(call: &Call) -> String {
-    clipped(call.domain.escape_ascii())
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
+    clipped(percent_encode(&call.domain, ESCAPED))
 }
 
 pub(super) fn descriptors_text(call: &Call) -> String {

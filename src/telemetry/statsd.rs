@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use tokio::{
     io::AsyncWriteExt,
     net::{TcpStream, UdpSocket, lookup_host},
-    time::timeout,
+    time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
@@ -25,6 +25,9 @@ const RESPONSE_TIME: &str = "ratelimit_server.ShouldRateLimit.response_time";
 
 /// The most bytes in a datagram, so that it fits an Ethernet frame.
 const MAX_DATAGRAM: usize = 1_432;
+
+/// The datagrams sent between two pauses, so that a large flush does not overrun the receiver's buffer.
+const BURST: usize = 16;
 
 /// The longest that a flush may take, and the last one, which holds up the exit.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -87,24 +90,14 @@ pub(super) fn listing(ledger: &Ledger, callers_values: bool) -> String {
 
 /// Sends what is new at each interval, and once more when `stop` is cancelled.
 pub async fn send(telemetry: Arc<Telemetry>, config: Config, stop: CancellationToken) {
-    let mut sender = Sender::new(config);
-    let mut failing = false;
-    loop {
-        let interval = sender.config.interval;
-        let flush = async {
-            tokio::time::sleep(interval).await;
-            timeout(FLUSH_TIMEOUT, sender.flush(&telemetry)).await?
-        };
-        let Some(result) = stop.run_until_cancelled(flush).await else { break };
-        let Config { host, port, .. } = &sender.config;
-        match &result {
-            Err(error) if !failing => warn!("cannot send to statsd at {host}:{port}: {error}; still trying"),
-            Ok(()) if failing => warn!("statsd at {host}:{port} is reachable again"),
-            _ => {}
-        }
-        failing = result.is_err();
+    let out_of_time = async {
+        stop.cancelled().await;
+        sleep(LAST_FLUSH_TIMEOUT).await;
+    };
+    tokio::select! {
+        () = Sender::new(config).run(&telemetry, &stop) => {}
+        () = out_of_time => {}
     }
-    let _ = timeout(LAST_FLUSH_TIMEOUT, sender.flush(&telemetry)).await;
 }
 
 struct Sender {
@@ -119,7 +112,7 @@ struct Sender {
 
 enum Link {
     Tcp(TcpStream),
-    Udp(UdpSocket),
+    Udp(UdpSocket, SocketAddr),
 }
 
 impl Sender {
@@ -134,6 +127,21 @@ impl Sender {
             };
         }
         Self { config, after_name, after_line, link: None, sent: HashMap::default(), sent_latency: Latency::default() }
+    }
+
+    async fn run(mut self, telemetry: &Telemetry, stop: &CancellationToken) {
+        let (mut failing, mut last) = (false, false);
+        while !last {
+            last = stop.run_until_cancelled(sleep(self.config.interval)).await.is_none();
+            let result = timeout(FLUSH_TIMEOUT, self.flush(telemetry)).await.unwrap_or_else(|late| Err(late.into()));
+            let Config { host, port, .. } = &self.config;
+            match &result {
+                Err(error) if !failing => warn!("cannot send to statsd at {host}:{port}: {error}"),
+                Ok(()) if failing => warn!("statsd at {host}:{port} is reachable again"),
+                _ => {}
+            }
+            failing = result.is_err();
+        }
     }
 
     /// While statsd cannot be reached, the counts wait in the ledger.
@@ -190,8 +198,7 @@ impl Link {
             SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?,
             SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).await?,
         };
-        socket.connect(address).await?;
-        Ok(Self::Udp(socket))
+        Ok(Self::Udp(socket, address))
     }
 
     /// A write to a connection that the peer has closed would succeed, and be lost. A datagram socket never learns
@@ -202,15 +209,20 @@ impl Link {
     }
 
     async fn send(&mut self, mut lines: &str) -> io::Result<()> {
-        let socket = match self {
+        let (socket, address) = match self {
             Self::Tcp(stream) => return stream.write_all(lines.as_bytes()).await,
-            Self::Udp(socket) => socket,
+            Self::Udp(socket, address) => (socket, *address),
         };
+        let mut datagrams = 0;
         while !lines.is_empty() {
             let fits = &lines[..lines.floor_char_boundary(MAX_DATAGRAM)];
             let end = fits.rfind('\n').or_else(|| lines.find('\n')).map_or(lines.len(), |newline| newline + 1);
-            socket.send(&lines.as_bytes()[..end]).await?;
+            socket.send_to(&lines.as_bytes()[..end], address).await?;
             lines = &lines[end..];
+            datagrams += 1;
+            if datagrams % BURST == 0 {
+                sleep(Duration::from_millis(1)).await;
+            }
         }
         Ok(())
     }
