@@ -1,1 +1,69 @@
+//! The binary while Redis fails.
 
+mod cluster;
+mod data;
+mod outages;
+mod policies;
+mod sentinel;
+mod traffic;
+mod usage;
+
+use std::time::Duration;
+
+use crate::support::{Client, Process, Request, Server, ServerBuilder, Verdict, clear_of_window_edge, eventually};
+
+const RULES: &str = "
+domain: test
+descriptors:
+  - {key: user, rate_limit: {requests_per_unit: 3, unit: day}}
+  - {key: tokens, rate_limit: {requests_per_unit: 1000, unit: day}}
+  - {key: caller, rate_limit: {requests_per_unit: 1000000000, unit: day, charge: if_allowed}}
+  - {key: error, rate_limit: {requests_per_unit: 5, unit: day, on_store_failure: error}}
+  - {key: allow, rate_limit: {requests_per_unit: 5, unit: day, on_store_failure: allow}}
+  - {key: deny, rate_limit: {requests_per_unit: 5, unit: day, on_store_failure: deny}}
+  - {key: local, rate_limit: {requests_per_unit: 5, unit: day, on_store_failure: local}}
+  - {key: shadow, shadow_mode: true, rate_limit: {requests_per_unit: 5, unit: day, on_store_failure: deny}}
+";
+
+const UNAVAILABLE: Verdict = Verdict::Failed(tonic::Code::Unavailable);
+
+/// How soon after a promotion calls must be served again.
+const RECOVERY: Duration = Duration::from_secs(2);
+
+/// A server on [`RULES`], with enough of the day left for any of these tests.
+async fn server() -> ServerBuilder {
+    clear_of_window_edge(Duration::from_hours(24), Duration::from_mins(3)).await;
+    Server::with_rules(RULES)
+}
+
+/// The warnings and errors in the log.
+fn complaints(server: &Server) -> usize {
+    server.logged("WARN") + server.logged("ERROR")
+}
+
+/// Waits until the breaker answers for the thread that `client` is connected to. Each thread has its own.
+async fn wait_for_breaker(server: &Server, client: &Client) {
+    let probe = Request::new("error=probe").cost(0).timeout(Duration::from_millis(200));
+    let turned_away =
+        async || server.metrics().await.sum("sluicegate_store_failures_total", &[("cause", "unavailable")]);
+    let before = turned_away().await;
+    eventually("the breaker", async || {
+        client.verdict(probe.clone()).await == UNAVAILABLE && turned_away().await > before
+    })
+    .await;
+}
+
+#[derive(Clone, Copy)]
+enum Blow {
+    Kill,
+    Freeze,
+}
+
+impl Blow {
+    fn strike(self, process: &Process) {
+        match self {
+            Self::Kill => process.kill(),
+            Self::Freeze => process.freeze(),
+        }
+    }
+}

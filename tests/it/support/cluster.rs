@@ -1,6 +1,9 @@
 //! A Redis Cluster of three primaries.
 
+use std::time::Duration;
+
 use redis::cluster::{ClusterClient, ClusterConnection};
+use tokio::time::sleep;
 
 use super::{Redis, eventually, free_port};
 
@@ -117,26 +120,36 @@ impl Cluster {
 
     /// Moves a slot to the primary `to`, a few keys at a time, and lets other tasks run at each step.
     pub async fn move_slot(&self, slot: u16, to: usize) {
-        let (source, target) = (&self.nodes[self.owner(slot)], &self.nodes[to]);
-        if source.port == target.port {
+        let from = self.owner(slot);
+        if from == to {
             return;
         }
+        self.begin_move(slot, to);
+        while self.move_keys(slot, to, 3) > 0 {
+            sleep(Duration::from_millis(5)).await;
+        }
+        for node in [&self.nodes[to], &self.nodes[from]].into_iter().chain(&self.nodes).filter(|node| node.is_primary())
+        {
+            node.run(&format!("CLUSTER SETSLOT {slot} NODE {}", id(&self.nodes[to])));
+        }
+    }
+
+    pub fn begin_move(&self, slot: u16, to: usize) {
+        let (source, target) = (&self.nodes[self.owner(slot)], &self.nodes[to]);
         target.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(source)));
         source.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(target)));
-        loop {
-            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
-            let keys: Vec<Vec<u8>> = source.query(&["CLUSTER", "GETKEYSINSLOT", &slot.to_string(), "3"]);
-            if keys.is_empty() {
-                break;
-            }
+    }
+
+    /// Moves at most `count` keys of a slot whose move has begun, and says how many there were.
+    pub fn move_keys(&self, slot: u16, to: usize, count: usize) -> usize {
+        let source = &self.nodes[self.owner(slot)];
+        let keys: Vec<Vec<u8>> = source.query(&["CLUSTER", "GETKEYSINSLOT", &slot.to_string(), &count.to_string()]);
+        if !keys.is_empty() {
             let mut migrate = redis::cmd("MIGRATE");
-            migrate.arg(("127.0.0.1", target.port, "", 0, 60_000, "KEYS", keys));
+            migrate.arg(("127.0.0.1", self.nodes[to].port, "", 0, 60_000, "KEYS", &keys));
             migrate.exec(&mut source.connection().unwrap()).unwrap();
         }
-        let others = self.nodes.iter().filter(|node| node.is_running() && node.is_primary());
-        for node in [target, source].into_iter().chain(others) {
-            node.run(&format!("CLUSTER SETSLOT {slot} NODE {}", id(target)));
-        }
+        keys.len()
     }
 }
 
