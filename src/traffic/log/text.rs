@@ -61,6 +61,31 @@ impl Text {
         let (length, request) = (names.len() - IN_REQUEST.len(), position(REQUEST).expect("every layout has it"));
         Self { layout, length, request, wanted: wanted.iter().map(|name| position(name)).collect() }
     }
+
+    /// The first word without its quotes, and the rest from the next word on.
+    fn next_word<'a>(&self, line: &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+        let ends_word = |end: usize| line.get(end + 1).is_none_or(u8::is_ascii_whitespace);
+        let is_escaped = |end: usize| line[..end].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+        let (word, end) = match line[0] {
+            // Envoy does not escape, so only a quote before a space can be the last.
+            b'"' => {
+                let mut quotes = memchr::memchr_iter(b'"', line).skip(1);
+                let end = quotes.find(|&end| ends_word(end) && !(self.layout.is_web_server && is_escaped(end)))?;
+                (&line[1..end], end + 1)
+            }
+            // An IPv6 address starts with a bracket too, but its port follows.
+            b'[' if let end = memchr::memchr(b']', line)?
+                && ends_word(end) =>
+            {
+                (&line[1..end], end + 1)
+            }
+            _ => {
+                let end = memchr::memchr2(b' ', b'\t', line).unwrap_or(line.len());
+                (&line[..end], end)
+            }
+        };
+        Some((word, line[end..].trim_ascii_start()))
+    }
 }
 
 impl Reader for Text {
@@ -89,33 +114,6 @@ impl Reader for Text {
             }
         }
         Ok(())
-    }
-}
-
-impl Text {
-    /// The first word without its quotes, and the rest from the next word on.
-    fn next_word<'a>(&self, line: &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
-        let ends_word = |end: usize| line.get(end + 1).is_none_or(u8::is_ascii_whitespace);
-        let is_escaped = |end: usize| line[..end].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
-        let (word, end) = match line[0] {
-            // Envoy does not escape, so only a quote before a space can be the last.
-            b'"' => {
-                let mut quotes = memchr::memchr_iter(b'"', line).skip(1);
-                let end = quotes.find(|&end| ends_word(end) && !(self.layout.is_web_server && is_escaped(end)))?;
-                (&line[1..end], end + 1)
-            }
-            // An IPv6 address starts with a bracket too, but its port follows.
-            b'[' if let end = memchr::memchr(b']', line)?
-                && ends_word(end) =>
-            {
-                (&line[1..end], end + 1)
-            }
-            _ => {
-                let end = memchr::memchr2(b' ', b'\t', line).unwrap_or(line.len());
-                (&line[..end], end)
-            }
-        };
-        Some((word, line[end..].trim_ascii_start()))
     }
 }
 

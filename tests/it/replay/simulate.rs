@@ -115,6 +115,19 @@ async fn two_rule_sets_show_who_is_newly_refused() {
 }
 
 #[tokio::test]
+async fn an_overlay_is_compared_with_the_rules_beneath_it() {
+    let desk = Desk::new()
+        .with("rules", user_rule("requests_per_unit: 3, unit: minute"))
+        .with("overlay", "overlay: [{domain: test, algorithm: sliding_window}]")
+        .with("log", user_log([59_900, 59_900, 59_900, 60_100, 60_100, 60_100].map(|millis| (millis, "a"))));
+    let ran = desk.run("simulate --rules rules --overlay overlay --baseline rules log -d user --json").await;
+    assert_eq!(
+        json!([ran.json()["baseline"]["refused_before"], ran.json()["baseline"]["newly_refused"]]),
+        json!([0, 3])
+    );
+}
+
+#[tokio::test]
 async fn a_leaky_bucket_delays_as_far_as_the_timeout_allows() {
     let rule = user_rule("algorithm: leaky_bucket, requests_per_unit: 10, burst: 5, unit: second");
     let desk = Desk::new().with("rules", rule).with("log", user_log([(1, "a"); 8]));

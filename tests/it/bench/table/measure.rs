@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::{
     figures::{Figure, Figures},
     rows::{AMPLE, FLOODERS, Row, Way},
-    servers::{Backend, Contender},
+    servers::{Backend, Contender, publish},
 };
 use crate::support::{Authority, Envoy, PATIENCE, Redis, Server, clear_of_window_edge, free_port};
 
@@ -71,19 +71,25 @@ impl Bench {
         let empty = Usage::of(&server, nodes);
         let warm_up = self.load(row, &format!("{front} --calls {}", row.warm_up)).await;
 
+        // Written beforehand, because this thread shares the load's core.
+        let versions = 1..=if row.reloads { (self.seconds / 2.0).ceil() as u64 } else { 0 };
+        let drafts: Vec<_> = versions.map(|version| contender.draft_rules(row, folder.path(), version)).collect();
         let before = Usage::of(&server, nodes);
         let reloads = async {
-            for version in (1..).take_while(|_| row.reloads) {
-                contender.write_rules(row, folder.path(), version);
+            for draft in &drafts {
+                publish(draft);
                 tokio::time::sleep(Duration::from_secs(2)).await;
             }
             std::future::pending().await
         };
         let arguments = format!("{front} {} --warm-up 0 --duration {}s", row.load, self.seconds);
-        // The load starts before the first reload keeps this thread busy.
         let run = tokio::select! { biased; run = self.load(row, &arguments) => run, never = reloads => never };
         let (after, resident) = (Usage::of(&server, nodes), server.resident_bytes());
         self.check_answers(row, contender, &direct, &warm_up, &run).await;
+        if row.reloads {
+            let loads = async || server.metrics().await.sum("ratelimit_service_config_load_success", &[]);
+            server.wait_until("the rules to reload", async || loads().await > 1.0).await;
+        }
 
         let number = |pointer| run.pointer(pointer).and_then(Value::as_f64).unwrap();
         let (calls, seconds) = (number("/ok") + number("/over_limit"), number("/seconds"));

@@ -1,12 +1,18 @@
 //! Starts each contender, with its best settings, and the stores.
 
-use std::{fs, path::Path, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use serde_json::json;
 use tokio::net::TcpStream;
 
 use super::rows::{Row, Store};
 use crate::support::{Cluster, Link, Proxy, Redis, Server, ServerBuilder};
+
+const RULES: &str = "ratelimit/config/rules.yaml";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Contender {
@@ -57,7 +63,7 @@ impl Backend {
 impl Contender {
     /// `folder` is for its rules.
     pub fn prepare(self, program: &Path, row: &Row, backend: &Backend, folder: &Path) -> ServerBuilder {
-        self.write_rules(row, folder, 0);
+        publish(&self.draft_rules(row, folder, 0));
         let mut server = Server::program(program);
         if self == Self::Limitador {
             let (ports, url) = (server.ports(), backend.address().map(|address| format!("redis://{address}")));
@@ -99,8 +105,8 @@ impl Contender {
         }
     }
 
-    /// Puts the rules in place in one step. Each `version` differs from the others.
-    pub fn write_rules(self, row: &Row, folder: &Path, version: u64) {
+    /// Writes the rules where the server does not look. Each `version` differs from the others.
+    pub fn draft_rules(self, row: &Row, folder: &Path, version: u64) -> PathBuf {
         let keys = row.descriptors.iter().map(|descriptor| descriptor.split_once('=').unwrap().0);
         let text = if self == Self::Limitador {
             let limits = keys.enumerate().map(|(i, key)| {
@@ -119,11 +125,15 @@ impl Contender {
             });
             format!("domain: test\ndescriptors:\n{}", String::from_iter(rules))
         };
-        let (draft, file) = (folder.join("draft"), folder.join(RULES));
-        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        let draft = folder.join(format!("draft-{version}"));
         fs::write(&draft, text).unwrap();
-        fs::rename(draft, file).unwrap();
+        draft
     }
 }
 
-const RULES: &str = "ratelimit/config/rules.yaml";
+/// Puts drafted rules in place, in one step.
+pub fn publish(draft: &Path) {
+    let file = draft.with_file_name(RULES);
+    fs::create_dir_all(file.parent().unwrap()).unwrap();
+    fs::rename(draft, file).unwrap();
+}
