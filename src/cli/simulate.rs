@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
+    check::Loading,
     logs::{Logs, Overview, part, timestamp},
     output::{self, Format, Outcome},
     values::positive_duration,
@@ -35,12 +36,14 @@ pub struct Args {
     /// The rules to try: a file or a folder
     #[arg(long, value_name = "PATH")]
     rules: PathBuf,
-    /// Other rules, such as those in force, to show who is newly refused
+    /// Other rules, such as those in force, to show who is newly refused. No overlay applies to them
     #[arg(long, value_name = "PATH")]
     baseline: Option<PathBuf>,
     /// The domain of the calls [default: the rules' only domain]
     #[arg(long)]
     domain: Option<String>,
+    #[command(flatten)]
+    loading: Loading,
     #[command(flatten)]
     logs: Logs,
     /// Print each call's verdict and delay in place of the summary: as CSV, or with --json one object a line
@@ -54,12 +57,6 @@ pub struct Args {
     /// MAX_HOLD [default: 10s]
     #[arg(long, value_name = "TIME", value_parser = positive_duration, help_heading = LIVE)]
     max_hold: Option<Duration>,
-    /// RULES_OVERLAY, for --rules alone
-    #[arg(long, value_name = "FILE", help_heading = LIVE)]
-    overlay: Option<PathBuf>,
-    /// MERGE_DOMAIN_CONFIG
-    #[arg(long, help_heading = LIVE)]
-    merge_domain_config: bool,
     /// QUOTA_MODE
     #[arg(long, help_heading = LIVE)]
     quota_mode: bool,
@@ -93,7 +90,7 @@ struct Verdict<'a> {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let rules = args.load(&args.rules, args.overlay.as_deref())?;
+    let rules = args.load(&args.rules, args.loading.overlay.as_deref())?;
     let baseline = args.baseline.as_deref().map(|path| args.load(path, None)).transpose()?;
     let domain = args.domain(&rules)?;
     let report = super::block_on(args.replay(&rules, baseline, &domain))?;
@@ -111,7 +108,7 @@ pub fn run(args: Args) -> Result<Outcome> {
 
 impl Args {
     fn load(&self, path: &Path, overlay: Option<&Path>) -> Result<Arc<Rules>> {
-        match rules::files::load(path, overlay, self.merge_domain_config) {
+        match rules::files::load(path, overlay, self.loading.merge_domain_config) {
             Ok(rules) => Ok(rules.into()),
             Err(problems) => bail!("the rules do not load:\n{problems}"),
         }
