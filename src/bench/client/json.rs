@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, rc::Rc};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use bytes::{BufMut, Bytes, BytesMut};
 use http::{HeaderValue, Request, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
@@ -65,7 +65,8 @@ impl Json {
         let request = Request::post("/json")
             .header(header::HOST, self.target.authority.as_str())
             .header(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        let (head, answer) = self.sender.send_request(request.body(Full::new(body))?).await?.into_parts();
+        let response = self.sender.send_request(request.body(Full::new(body))?).await;
+        let (head, answer) = response.context("no answer in HTTP/1.1 (is this the HTTP port?)")?.into_parts();
         let answer = Limited::new(answer, MAX_ANSWER).collect().await.map_err(anyhow::Error::from_boxed)?;
         match head.status {
             StatusCode::OK => Ok(false),
