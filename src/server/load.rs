@@ -89,6 +89,10 @@ impl Load {
         if self.side_calls.get() >= MAX_SIDE_CALLS { Err(self.shed()) } else { Ok(Share::new(&self.side_calls, 1)) }
     }
 
+    pub fn is_nearly_full(&self) -> bool {
+        self.calls.get() >= MAX_CALLS - MAX_CALLS / 8
+    }
+
     pub fn is_behind(&self) -> bool {
         self.calls.get() > BEHIND
     }

@@ -5,6 +5,7 @@
 
 mod authority;
 mod codec;
+mod intake;
 mod services;
 mod stream;
 mod transport;
@@ -14,7 +15,6 @@ use std::{
     future::poll_fn,
     io,
     pin::pin,
-    rc::Rc,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -30,11 +30,14 @@ use tokio::{
     task::coop::unconstrained,
     time::timeout,
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
-use self::transport::{Allowance, Transport};
 pub use self::{authority::AuthorityRepair, services::routes};
+use self::{
+    intake::{Intake, MOST_PER_TURN},
+    transport::Transport,
+};
 use super::{
     lifetime::{Activity, LINGER, PEER_TIMEOUT, reach},
     metrics,
@@ -48,10 +51,6 @@ const MAX_STREAMS: u32 = 2_048;
 const HOLD_SLOTS: usize = 512;
 const MAX_HEADER_BYTES: u32 = 32 << 10;
 const WINDOW: u32 = 1 << 20;
-/// The bytes that one turn may read: the most, shared out among the worker's connections, but no less than the least.
-/// So a flood starves no other connection, and h2's queues, which never shrink, stay small.
-const MOST_PER_TURN: usize = 256 << 10;
-const LEAST_PER_TURN: usize = 4 << 10;
 /// Every frame has a header of this many bytes.
 const FRAME_HEADER: usize = 9;
 
@@ -102,9 +101,9 @@ fn h2_settings() -> h2::server::Builder {
 }
 
 async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
-    let allowance = Allowance::new(LEAST_PER_TURN.into());
+    let intake = Intake::new(worker);
     let preface = async {
-        let h2 = h2_settings().handshake(Transport::new(io, Rc::clone(&allowance))).await;
+        let h2 = h2_settings().handshake(Transport::new(io, intake.allowance())).await;
         h2.map_err(|error| match error.get_io() {
             Some(error) => error.kind().into(),
             None => io::Error::new(io::ErrorKind::InvalidData, "the client does not speak HTTP/2"),
@@ -123,7 +122,7 @@ async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
             Either::Right(Box::pin(services::serve(worker, &leaving, busy, request, respond)))
         }
     };
-    let mut connection = Connection { h2, allowance, tasks: &worker.tasks, calls: FuturesUnordered::new(), start };
+    let mut connection = Connection { h2, intake, calls: FuturesUnordered::new(), start };
 
     let config = &worker.common.config;
     // Spread out, so that connections made together do not all come back together.
@@ -153,9 +152,7 @@ async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
 
 struct Connection<'w, T, F, S> {
     h2: h2::server::Connection<Transport<T>, Bytes>,
-    allowance: Allowance,
-    /// The worker's connections.
-    tasks: &'w TaskTracker,
+    intake: Intake<'w>,
     calls: FuturesUnordered<F>,
     start: S,
 }
@@ -174,11 +171,12 @@ where
     }
 
     fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
-        self.allowance.set((MOST_PER_TURN / self.tasks.len().max(1)).max(LEAST_PER_TURN));
+        self.intake.open(cx, !self.calls.is_empty());
         while let Poll::Ready(next) = self.h2.poll_accept(cx)? {
             let Some((request, respond)) = next else { return Poll::Ready(Ok(())) };
             self.calls.push((self.start)(request, respond));
         }
+        self.intake.close(cx);
 
         // Tokio's budget would stop the turn after 128 answers, and leave none of it for the flush.
         let mut answered = false;
@@ -190,10 +188,7 @@ where
         })))
         .poll(cx);
 
-        if !answered {
-            return Poll::Pending;
-        }
-        self.allowance.set(0);
-        self.h2.poll_closed(cx)
+        // With the intake closed, this only flushes.
+        if answered { self.h2.poll_closed(cx) } else { Poll::Pending }
     }
 }

@@ -1,19 +1,14 @@
 //! The socket as h2 sees it: read only so far in one turn, and with every `:authority` made legal.
 
 use std::{
-    cell::Cell,
     io,
     pin::Pin,
-    rc::Rc,
     task::{Context, Poll, ready},
 };
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::AuthorityRepair;
-
-/// How many more bytes the connection's task will read in this turn.
-pub type Allowance = Rc<Cell<usize>>;
+use super::{AuthorityRepair, intake::Allowance};
 
 pub struct Transport<T> {
     io: T,
@@ -31,7 +26,6 @@ impl<T: AsyncRead + Unpin> AsyncRead for Transport<T> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
         if this.allowance.get() == 0 {
-            cx.waker().wake_by_ref();
             return Poll::Pending;
         }
         let start = buf.filled().len();
