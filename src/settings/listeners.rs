@@ -5,7 +5,7 @@ use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 use super::{
     identity,
     table::{Reader, settings},
-    values::{Count, Host, Number, Secret, Value},
+    values::{Count, Host, Number, Value},
 };
 use crate::{
     admin,
@@ -30,7 +30,7 @@ settings! {
     /// The port for the dashboard and the admin API.
     DEBUG_PORT: u16 = "6070";
     /// Guards counters, keys and resets on the admin port. Without it, they are served on loopback only.
-    ADMIN_TOKEN: Secret;
+    ADMIN_TOKEN: Token;
     /// Threads that answer calls. Without it, one for each core of the CPU quota, or 4 at most if there is no quota.
     THREADS: Number<1, 1_024>;
     /// The most connections to each of the gRPC and HTTP listeners.
@@ -93,6 +93,21 @@ impl Value for Header {
     }
 }
 
+struct Token(String);
+
+impl Value for Token {
+    const HINT: &'static str = "SECRET";
+    const SECRET: bool = true;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let token = text.trim();
+        if token.is_empty() || !token.chars().all(|c| c == ' ' || c.is_ascii_graphic()) {
+            return Err("expected printable ASCII, which is all that a browser can send in a header".to_owned());
+        }
+        Ok(Self(token.to_owned()))
+    }
+}
+
 /// `store_proven` makes health wait for the store's first success.
 pub fn server(reader: &mut Reader, store_proven: bool) -> server::Config {
     let tcp = |host, port| Address::Tcp { host: reader.get::<Host>(host).0, port: reader.get(port) };
@@ -143,7 +158,7 @@ fn server_tls(reader: &mut Reader) -> Option<tls::ServerFiles> {
 }
 
 pub fn admin(reader: &Reader) -> admin::Config {
-    let token = reader.given(&ADMIN_TOKEN).map(|token| token.0.trim().to_owned()).filter(|token| !token.is_empty());
+    let token = reader.given(&ADMIN_TOKEN).map(|token| token.0);
     admin::Config { host: reader.get(&DEBUG_HOST).0, port: reader.get(&DEBUG_PORT), token }
 }
 

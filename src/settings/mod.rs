@@ -82,7 +82,7 @@ impl Args {
         let (limiter, mut store) = limits::read(&reader, persona);
         store.redis = redis::main(&mut reader, persona);
         store.per_second_redis = redis::per_second(&mut reader);
-        let settings = Settings {
+        Ok(Settings {
             sources: rules::sources(&mut reader),
             start_without_rules: rules::start_without_rules(&reader),
             server: listeners::server(&mut reader, limiter.store_failure == FailurePolicy::Error),
@@ -90,14 +90,13 @@ impl Args {
             store,
             admin: listeners::admin(&reader),
             lifecycle: listeners::lifecycle(&reader),
-            logs: telemetry::logs(&reader),
+            logs: telemetry::logs(&mut reader),
             telemetry: telemetry::recording(&mut reader),
             prometheus: telemetry::prometheus(&reader),
             statsd: telemetry::statsd(&mut reader, persona),
             unneeded: unused::read(&mut reader),
-            warnings: std::mem::take(&mut reader.warnings),
-        };
-        reader.finish().map(|()| settings)
+            warnings: reader.finish()?,
+        })
     }
 }
 
@@ -106,7 +105,7 @@ impl KeyArgs {
     pub fn resolve(&self) -> anyhow::Result<(limiter::Options, store::Config)> {
         let reader = Reader::new(&self.0, &[limits::KEYS]);
         let configs = limits::read(&reader, Persona::of_this_process());
-        reader.finish().map(|()| configs)
+        reader.finish().map(|_| configs)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Declares each setting once, and makes of it a flag, a variable, a paragraph of help and a typed constant.
 
-use std::{collections::HashMap, ffi::OsString, marker::PhantomData};
+use std::{cell::Cell, collections::HashMap, ffi::OsString, marker::PhantomData};
 
 use clap::{Arg, ArgMatches, Command, parser::ValueSource, value_parser};
 
@@ -126,10 +126,17 @@ impl Given {
 /// can go on.
 pub struct Reader {
     good: HashMap<&'static str, String>,
-    bad: Vec<&'static str>,
+    bad: Vec<Bad>,
     problems: Vec<String>,
     /// What the operator should be told, though the server can start.
     pub warnings: Vec<String>,
+}
+
+struct Bad {
+    name: &'static str,
+    message: String,
+    /// Something has asked for the value. A mistake in a feature that is switched off does not stop the server.
+    needed: Cell<bool>,
 }
 
 impl Reader {
@@ -149,8 +156,8 @@ impl Reader {
                 Err(cause) => {
                     let name = if *by_flag { format!("--{}", spec.flag()) } else { spec.name.to_owned() };
                     let shown = if spec.secret { String::new() } else { format!("={value:?}") };
-                    reader.bad.push(spec.name);
-                    reader.problem(format!("{name}{shown}: {cause}"));
+                    let message = format!("{name}{shown}: {cause}");
+                    reader.bad.push(Bad { name: spec.name, message, needed: Cell::new(false) });
                 }
             }
         }
@@ -159,6 +166,7 @@ impl Reader {
 
     /// What the user gave, if it is good.
     pub fn given<T: Value>(&self, setting: &Setting<T>) -> Option<T> {
+        self.bad.iter().filter(|bad| bad.name == setting.spec.name).for_each(|bad| bad.needed.set(true));
         T::parse(self.good.get(setting.spec.name)?).ok()
     }
 
@@ -169,7 +177,7 @@ impl Reader {
 
     /// Whether the user gave a value, good or bad.
     pub fn has(&self, spec: &Spec) -> bool {
-        self.good.contains_key(spec.name) || self.bad.contains(&spec.name)
+        self.good.contains_key(spec.name) || self.bad.iter().any(|bad| bad.name == spec.name)
     }
 
     pub fn problem(&mut self, problem: impl Into<String>) {
@@ -179,9 +187,14 @@ impl Reader {
         }
     }
 
-    pub fn finish(self) -> anyhow::Result<()> {
-        match self.problems.as_slice() {
-            [] => Ok(()),
+    /// Returns the warnings, or else every problem.
+    pub fn finish(self) -> anyhow::Result<Vec<String>> {
+        let can_start = self.problems.is_empty() && !self.bad.iter().any(|bad| bad.needed.get());
+        let bad = self.bad.into_iter().map(|bad| bad.message);
+        if can_start {
+            return Ok(bad.map(|message| format!("not in use, and wrong: {message}")).chain(self.warnings).collect());
+        }
+        match bad.chain(self.problems).collect::<Vec<_>>().as_slice() {
             [problem] => anyhow::bail!("{problem}"),
             problems => anyhow::bail!("{} settings are wrong:\n  {}", problems.len(), problems.join("\n  ")),
         }

@@ -19,7 +19,7 @@ settings! {
     /// error, warn, info or debug. debug has a line for each call, up to 1,000 a second for each thread.
     LOG_LEVEL: Word<Level> = "warn";
     /// text or json.
-    LOG_FORMAT: Word<logs::Format> = "text";
+    LOG_FORMAT: String = "text";
     /// Log the rule and the descriptor of each refusal, up to 100 a second for each thread.
     LOG_REFUSALS: bool = "false";
 }
@@ -106,7 +106,7 @@ impl Value for Tags {
     }
 }
 
-/// Checked only when traces are on, since such variables are often set for a whole pod or namespace.
+/// May hold a login.
 struct Collector(String);
 
 impl Value for Collector {
@@ -114,12 +114,20 @@ impl Value for Collector {
     const SECRET: bool = true;
 
     fn parse(text: &str) -> Result<Self, String> {
-        Ok(Self(text.trim().to_owned()))
+        match text.trim().parse::<http::Uri>().ok().as_ref().and_then(http::Uri::scheme_str) {
+            Some("http" | "https") => Ok(Self(text.trim().to_owned())),
+            _ => Err("expected a URL that starts with http:// or https://".to_owned()),
+        }
     }
 }
 
-pub fn logs(reader: &Reader) -> logs::Config {
-    logs::Config { level: reader.get(&LOG_LEVEL).0, format: reader.get(&LOG_FORMAT).0 }
+pub fn logs(reader: &mut Reader) -> logs::Config {
+    // envoyproxy/ratelimit takes any other word for text, so deployments may have one.
+    let Word(format) = Word::parse(&reader.get(&LOG_FORMAT)).unwrap_or_else(|cause| {
+        reader.warnings.push(format!("LOG_FORMAT: {cause}; writing text"));
+        Word(logs::Format::Text)
+    });
+    logs::Config { level: reader.get(&LOG_LEVEL).0, format }
 }
 
 pub fn recording(reader: &mut Reader) -> telemetry::Config {
@@ -132,8 +140,11 @@ pub fn recording(reader: &mut Reader) -> telemetry::Config {
 }
 
 pub fn prometheus(reader: &Reader) -> Option<scrape::Config> {
+    if !reader.get(&USE_PROMETHEUS) || reader.get(&DISABLE_STATS) {
+        return None;
+    }
     let ListenAddress(host, port) = reader.get(&PROMETHEUS_ADDR);
-    (reader.get(&USE_PROMETHEUS) && !reader.get(&DISABLE_STATS)).then(|| scrape::Config {
+    Some(scrape::Config {
         host,
         port,
         path: format!("/{}", reader.get(&PROMETHEUS_PATH).trim().trim_start_matches('/')),
@@ -174,17 +185,9 @@ fn traces(reader: &mut Reader) -> traces::Config {
     let base = reader.given(&OTEL_EXPORTER_OTLP_ENDPOINT).map_or(default.to_owned(), |url| url.0);
     let endpoint = reader.given(&OTEL_EXPORTER_OTLP_TRACES_ENDPOINT).map(|url| url.0);
     let endpoint = endpoint.unwrap_or_else(|| format!("{}{path}", base.trim_end_matches('/')));
-    let tls = match endpoint.parse::<http::Uri>().ok().as_ref().and_then(http::Uri::scheme_str) {
-        Some("http") => None,
-        Some("https") => {
-            let (cert, key) = (&OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE, &OTEL_EXPORTER_OTLP_CLIENT_KEY);
-            Some(client_tls(reader, "traces", &OTEL_EXPORTER_OTLP_CERTIFICATE, cert, key))
-        }
-        _ => {
-            reader.problem("OTEL_EXPORTER_OTLP_ENDPOINT: expected a URL that starts with http:// or https://");
-            None
-        }
-    };
+    let (cert, key) = (&OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE, &OTEL_EXPORTER_OTLP_CLIENT_KEY);
+    let secure = endpoint.to_lowercase().starts_with("https:");
+    let tls = secure.then(|| client_tls(reader, "traces", &OTEL_EXPORTER_OTLP_CERTIFICATE, cert, key));
     traces::Config {
         protocol,
         endpoint,

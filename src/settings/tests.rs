@@ -116,6 +116,7 @@ fn contradictions_are_named() {
         ("--redis-url a:1 --redis-auth p --redis-auth-file f", "only one of"),
         ("--redis-url a:1 --redis-persecond", "REDIS_PERSECOND_URL"),
         ("--redis-url rediss://a --redis-tls-client-key k", "must be set together"),
+        ("--admin-token pässword", "printable ASCII"),
         ("--backend-type memcache", "memcached is not supported"),
         ("--grpc-server-use-tls", "needs GRPC_SERVER_TLS_CERT"),
         ("--use-statsd --use-dog-statsd", "only one of"),
@@ -124,6 +125,13 @@ fn contradictions_are_named() {
     ] {
         assert!(problems(flags).contains(expected), "{flags}: {}", problems(flags));
     }
+}
+
+#[test]
+fn a_mistake_in_a_feature_that_is_off_is_only_a_warning() {
+    let flags = "--redis-url a:1 --redis-persecond-url= --prometheus-addr 9090 --tracing-exporter-protocol udp";
+    assert_eq!(resolve(&format!("{flags} --log-format plain")).warnings.len(), 4);
+    assert!(problems(&format!("{flags} --use-prometheus")).starts_with("3 settings are wrong"));
 }
 
 /// Run with `UPDATE_DOCS=1` to write the page's tables afresh.

@@ -4,10 +4,10 @@ mod deployments;
 
 use std::{fs, process::Command};
 
-use crate::support::{Client, RULES, Redis, Server, Signal, free_port, get};
+use crate::support::{BINARY, Client, RULES, Redis, Server, Signal, free_port, get};
 
 fn output(args: &[&str], variables: &[(&str, &str)]) -> (bool, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_sluicegate"));
+    let mut command = Command::new(BINARY);
     let output = command.env_clear().args(args).envs(variables.iter().copied()).output().unwrap();
     (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }

@@ -6,7 +6,7 @@ use std::{
 use serde_json::Value;
 
 use super::start;
-use crate::support::{Client, RULES, Request, Server};
+use crate::support::{BINARY, Client, RULES, Request, Server};
 
 #[tokio::test]
 async fn json_lines_have_the_usual_fields_and_keep_callers_text_as_text() {
@@ -49,7 +49,7 @@ async fn calls_are_answered_while_nothing_reads_the_log() {
     std::fs::write(folder.path().join("rules.yaml"), RULES).unwrap();
     let loopback = [("GRPC_HOST", "127.0.0.1"), ("HOST", "127.0.0.1"), ("DEBUG_HOST", "127.0.0.1")];
     let any_port = [("GRPC_PORT", "0"), ("PORT", "0"), ("DEBUG_PORT", "0")];
-    let mut command = Command::new(env!("CARGO_BIN_EXE_sluicegate"));
+    let mut command = Command::new(BINARY);
     command.env_clear().envs(loopback).envs(any_port).env("RULES", folder.path());
     command.envs([("LOG_LEVEL", "debug"), ("LOG_FORMAT", "json")]).stderr(Stdio::piped());
     let mut server = KillOnDrop(command.spawn().unwrap());
