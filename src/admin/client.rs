@@ -29,6 +29,7 @@ impl Client {
         // Neither a proxy from the environment nor the target of a redirect should see the token.
         let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
         let token = token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
+        ensure!(token.as_ref().is_none_or(|token| token.is_ascii()), "the token has a character that is not ASCII");
         Ok(Self { agent: config.timeout_global(Some(TIMEOUT)).build().new_agent(), server: url, token })
     }
 

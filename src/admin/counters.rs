@@ -68,8 +68,14 @@ pub(super) async fn get(admin: State, uri: Uri) -> Result<Json<Counters>, Error>
 
 /// Answers with the counters as they were.
 pub(super) async fn reset(admin: State, uri: Uri) -> Result<Json<Counters>, Error> {
-    let parameters = Parameters::read(&uri, &["domain", "descriptor"])?;
-    let states = admin.limiter.reset(&parameters.domain()?, &parameters.descriptor()?).await?;
+    let parameters = Parameters::read(&uri, &["domain", "descriptor", "key"])?;
+    let states = match parameters.optional("key")? {
+        None => admin.limiter.reset(&parameters.domain()?, &parameters.descriptor()?).await?,
+        Some(_) if parameters.optional("domain")?.or(parameters.optional("descriptor")?).is_some() => {
+            return Err(Error::bad_request("give either a key, or a domain and a descriptor"));
+        }
+        Some(key) => admin.limiter.reset_key(&key.to_owned().into()).await?,
+    };
     for state in &states {
         tracing::warn!(key = %state.key.escape_ascii(), used = state.used, "a counter was reset through the admin port");
     }

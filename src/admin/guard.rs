@@ -48,7 +48,7 @@ pub enum Access {
 }
 
 impl Access {
-    pub fn require(self) -> Result<(), Error> {
+    fn require(self) -> Result<(), Error> {
         let (status, message) = match self {
             Self::Granted => return Ok(()),
             Self::NeedsToken => (StatusCode::UNAUTHORIZED, "this needs the server's ADMIN_TOKEN, as a bearer token"),

@@ -16,8 +16,12 @@ use std::{net::IpAddr, sync::Arc, time::Instant};
 use axum::{Router, http::StatusCode, middleware, routing::get};
 
 pub use self::client::Client;
-use self::{dumps::Dumps, guard::Guard, request::Error, status::Baseline};
-use crate::{limiter::Limiter, sources::Sources, telemetry::Telemetry};
+use self::{guard::Guard, request::Error, status::Baseline};
+use crate::{
+    limiter::Limiter,
+    sources::Sources,
+    telemetry::{Telemetry, UnreadPages},
+};
 
 /// Has no `Debug`, which would show the token.
 pub struct Config {
@@ -37,7 +41,7 @@ struct Admin {
     sources: Arc<Sources>,
     started: Instant,
     baseline: Baseline,
-    dumps: Dumps,
+    unread: UnreadPages,
 }
 
 type State = axum::extract::State<Arc<Admin>>;
@@ -57,7 +61,7 @@ pub fn router(
         sources,
         started: Instant::now(),
         baseline: Baseline::default(),
-        dumps: Dumps::default(),
+        unread: UnreadPages::default(),
     });
     let callers_data = Router::new()
         .route("/api/refused", get(status::most_refused))
@@ -69,6 +73,7 @@ pub fn router(
         .route("/stats", get(dumps::stats))
         .route("/api/status", get(status::get))
         .route("/api/rules", get(rules::list))
+        .route("/api/explain", get(rules::explain))
         .merge(callers_data)
         .route_layer(middleware::from_fn_with_state(admin.clone(), guard::admit))
         // The page holds no data, so a link from anywhere may open it.

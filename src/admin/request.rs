@@ -105,4 +105,8 @@ impl Parameters {
     pub fn descriptor(&self) -> Result<Descriptor, Error> {
         self.required("descriptor")?.parse().map_err(Error::bad_request)
     }
+
+    pub fn descriptors(&self) -> Result<Vec<Descriptor>, Error> {
+        self.all("descriptor").map(|text| text.parse().map_err(Error::bad_request)).collect()
+    }
 }

@@ -7,14 +7,19 @@ use serde::Serialize;
 
 use super::{Error, State, request::Parameters, status::verdicts_of};
 use crate::{
-    rules::{Rule, RuleView},
+    call::Call,
+    limiter::{self, planned_counters},
+    rules::{CounterView, Explanation, LevelView, Rule, RuleView},
     sources,
+    store::Clock,
     telemetry::Verdicts,
 };
 
 const PAGE: usize = 100;
 const MAX_PAGE: usize = 1_000;
 const MAX_WORDS: usize = 16;
+/// Finding a descriptor's nearest miss can take a pass over all the rules.
+const MAX_EXPLAINED: usize = 64;
 
 #[derive(Serialize)]
 pub struct Page {
@@ -29,7 +34,7 @@ pub struct Page {
 #[derive(Serialize)]
 struct Row {
     domain: Arc<str>,
-    levels: Vec<String>,
+    levels: Vec<LevelView>,
     #[serde(flatten)]
     rule: RuleView,
     calls: Verdicts,
@@ -50,7 +55,7 @@ pub async fn list(admin: State, uri: Uri) -> Result<Json<Page>, Error> {
     let found: Vec<_> = rules.iter().flat_map(|rules| rules.all()).filter(|rule| mentions(rule, &words)).collect();
     let row = |&rule: &&Rule| Row {
         domain: rule.domain.clone(),
-        levels: rule.path.iter().map(ToString::to_string).collect(),
+        levels: rules.map(|rules| rules.levels(rule)).unwrap_or_default(),
         rule: rule.into(),
         calls: verdicts_of(&snapshot.by_rule, rule.id),
     };
@@ -69,4 +74,17 @@ fn mentions(rule: &Rule, words: &[&str]) -> bool {
         let text = format!("{} {} {}", rule.domain, rule.path_text(), names.join(" ")).to_lowercase();
         words.iter().all(|word| text.contains(word))
     }
+}
+
+pub async fn explain(admin: State, uri: Uri) -> Result<Json<Explanation>, Error> {
+    let parameters = Parameters::read(&uri, &["domain", "descriptor"])?;
+    let call = Call { domain: parameters.domain()?, descriptors: parameters.descriptors()?, hits_addend: 0 };
+    if call.descriptors.len() > MAX_EXPLAINED {
+        return Err(Error::bad_request(format!("at most {MAX_EXPLAINED} descriptors are explained at once")));
+    }
+    let shared = admin.limiter.shared();
+    let rules = shared.rules().ok_or(limiter::Error::NoRules)?;
+    let planned = planned_counters(&call, &rules, shared.options(), shared.keys(), Clock::System.now())?;
+    let counters = planned.iter().map(|each| each.iter().map(|it| CounterView::new(&it.limit, &it.key)).collect());
+    Ok(Json(Explanation::new(&call, &rules, counters)))
 }

@@ -31,6 +31,8 @@ pub struct Status {
     replica: Option<String>,
     uptime_seconds: f64,
     access: Access,
+    /// False under `DISABLE_STATS`.
+    counting: bool,
     shadow_mode: bool,
     calls: Totals,
     latency_bounds_micros: &'static [u64],
@@ -76,6 +78,7 @@ pub async fn get(admin: State, Extension(access): Extension<Access>) -> Json<Sta
         replica: fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().to_owned()),
         uptime_seconds: admin.started.elapsed().as_secs_f64(),
         access,
+        counting: snapshot.counting,
         shadow_mode: shared.options().shadow_mode,
         busiest_rules: admin.baseline.busiest(&snapshot, Instant::now()),
         calls: snapshot.totals,

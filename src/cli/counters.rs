@@ -103,7 +103,11 @@ fn reset(client: &Client, args: Reset) -> Result<Outcome> {
     let descriptor = args.descriptor.map(|descriptor| descriptor.to_string());
     let query = given([("domain", &args.domain), ("descriptor", &descriptor), ("key", &args.key)]);
     let before: Counters = client.delete("/api/counter", &query)?;
-    conclude(args.format, &before, "Reset. Until now:\n", nothing)
+    let heading = match before.counters.iter().all(|counter| counter.used == Some(0)) {
+        true => "Nothing had been used. If `list` shows a hash, a network or a pattern, reset by --key.\n",
+        false => "Reset. Until now:\n",
+    };
+    conclude(args.format, &before, heading, nothing)
 }
 
 fn conclude(format: Format, found: &Counters, heading: &str, nothing: &str) -> Result<Outcome> {

@@ -24,15 +24,15 @@ fn only_a_port_on_loopback_needs_no_token() {
 fn a_token_that_is_set_is_needed_everywhere() {
     for bound in [LOOPBACK, EVERYWHERE] {
         for (given, access) in [
-            ("Bearer sésame", Access::Granted),
-            ("bearer  sésame ", Access::Granted),
-            ("Bearer sésam", Access::WrongToken),
-            ("Bearer sésame2", Access::WrongToken),
+            ("Bearer sesame", Access::Granted),
+            ("bearer  sesame ", Access::Granted),
+            ("Bearer sesam", Access::WrongToken),
+            ("Bearer sesame2", Access::WrongToken),
             ("Bearer ", Access::WrongToken),
-            ("Basic sésame", Access::NeedsToken),
+            ("Basic sesame", Access::NeedsToken),
             ("", Access::NeedsToken),
         ] {
-            assert_eq!(ask(bound, Some("sésame"), &[("authorization", given)]), Ok(access), "{given}");
+            assert_eq!(ask(bound, Some("sesame"), &[("authorization", given)]), Ok(access), "{given}");
         }
     }
 }
