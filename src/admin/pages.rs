@@ -7,6 +7,21 @@ use axum::{
     routing::get,
 };
 
+macro_rules! files {
+    ($($media_type:literal: $($path:literal),+;)+) => {
+        &[$($((concat!("/", $path), $media_type, include_str!(concat!("dashboard/", $path)))),+),+]
+    };
+}
+
+/// Each file's path, media type and text.
+const FILES: &[(&str, &str, &str)] = files! {
+    "image/svg+xml": "icon.svg";
+    "text/css; charset=utf-8": "css/base.css", "css/views.css";
+    "text/javascript; charset=utf-8":
+        "js/api.js", "js/chart.js", "js/counters.js", "js/dom.js", "js/explain.js", "js/format.js", "js/history.js",
+        "js/main.js", "js/notices.js", "js/overview.js", "js/route.js", "js/rules.js";
+};
+
 const INDEX: &str = "\
 /: the dashboard, in a browser
 /rlconfig: the rules in force, a line for each limit
@@ -20,13 +35,15 @@ const INDEX: &str = "\
 ";
 
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    Router::new().route("/", get(front))
+    FILES.iter().fold(Router::new().route("/", get(front)), |router, &(path, media_type, text)| {
+        router.route(path, get(async move || ([(header::CONTENT_TYPE, media_type)], text)))
+    })
 }
 
 /// A browser gets the dashboard, and curl a list of paths.
 async fn front(headers: HeaderMap) -> Response {
     match headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok()) {
-        Some(accept) if accept.contains("text/html") => Html(INDEX).into_response(),
+        Some(accept) if accept.contains("text/html") => Html(include_str!("dashboard/index.html")).into_response(),
         _ => INDEX.into_response(),
     }
 }

@@ -1,0 +1,145 @@
+// The live figures.
+
+/** @import { RefusedKey, Status, Store, Verdicts } from "./types.js" */
+/** @import { History, Sample } from "./history.js" */
+/** @import { Series } from "./chart.js" */
+import { describe, latestOnly, request } from "./api.js";
+import { Chart, sparkline } from "./chart.js";
+import { LiveRows, byId, fill, html, showTable, subject } from "./dom.js";
+import { NOTHING, count, micros, percent, rate } from "./format.js";
+import { NO_CALLS, ruleKey, total } from "./history.js";
+import { link } from "./route.js";
+
+const ROWS = 10;
+/** Rules are ranked over this many seconds, so that they do not swap places all the time. */
+const RANK_OVER = 15;
+
+/**
+ * @param {(sample: Sample) => Verdicts} of
+ * @returns {Series[]}
+ */
+function verdictSeries(of) {
+  return [
+    { label: "Allowed", tone: "allowed", value: (sample) => of(sample).allowed },
+    { label: "Refused", tone: "refused", value: (sample) => of(sample).refused },
+    { label: "Shadowed", tone: "shadowed", value: (sample) => of(sample).shadowed, rare: true },
+  ];
+}
+
+/** @type {Series[]} */
+const CALLS = [
+  ...verdictSeries(({ calls }) => calls),
+  { label: "Failed", tone: "failed", value: ({ calls }) => calls.failed, rare: true },
+];
+/** @type {Series[]} */
+const LATENCY = [
+  { label: "p99", tone: "slowest", value: ({ p99 }) => p99 },
+  { label: "p50", tone: "typical", value: ({ p50 }) => p50 },
+];
+const charts = [
+  new Chart(byId("calls-chart"), CALLS, rate),
+  new Chart(byId("latency-chart"), LATENCY, micros),
+  new Chart(byId("store-chart"), [{ label: "Mean", tone: "typical", value: ({ roundTrip }) => roundTrip }], micros),
+];
+const busiest = new LiveRows(byId("busiest-rows"));
+const refused = new LiveRows(byId("refused-rows"));
+const latest = latestOnly();
+
+/**
+ * @param {Status} status
+ * @param {History} history
+ */
+export function showFigures(status, history) {
+  const now = history.samples.at(-1);
+  fill(byId("replica"), status.replica ? `replica ${status.replica}` : "this replica");
+  showCalls(status, now);
+  showStore(status.store, now);
+  for (const chart of charts) chart.show(history.samples);
+  showBusiest(status, history);
+}
+
+/**
+ * @param {Status} status
+ * @param {Sample | undefined} now
+ */
+function showCalls({ calls }, now) {
+  fill(byId("allowed-rate"), now ? `${rate(now.calls.allowed + now.calls.shadowed)}/s` : NOTHING);
+  fill(byId("allowed-note"), `${count(calls.allowed + calls.shadowed)} since start`);
+  fill(byId("refused-rate"), now ? `${rate(now.calls.refused)}/s` : NOTHING);
+  const share = now?.calls.refused ? now.calls.refused / total(now.calls) : 0;
+  fill(byId("refused-share"), share > 0 && `${percent(share)} of calls`);
+  fill(byId("refused-note"), `${count(calls.refused)} since start`);
+  fill(byId("latency-now"), now?.p99 ? micros(now.p99) : NOTHING);
+  fill(byId("latency-note"), now?.p50 ? `Half within ${micros(now.p50)}` : "No calls just now");
+}
+
+/**
+ * @param {Store} store
+ * @param {Sample | undefined} now
+ */
+function showStore(store, now) {
+  const [state, tone] = storeState(store);
+  byId("store-state").className = `figure ${tone}`;
+  fill(byId("store-state"), state);
+  const usual = store.shared ? "Redis, shared by all replicas" : "Each replica counts alone";
+  fill(byId("store-note"), now?.calls.degraded ? `${rate(now.calls.degraded)}/s answered by failure policy` : usual);
+  byId("store-card").hidden = !store.shared;
+}
+
+/** @param {Store} store */
+function storeState({ shared, misconfigured, connected, proven, faults }) {
+  if (!shared) return ["In memory", ""];
+  if (misconfigured) return ["Set up wrong", "bad"];
+  if (!connected) return ["Unreachable", "bad"];
+  if (faults.length > 0) return ["Degraded", "warn"];
+  return proven ? ["Healthy", "good"] : ["Connecting", "warn"];
+}
+
+/**
+ * @param {Status} status
+ * @param {History} history
+ */
+function showBusiest(status, history) {
+  const [minute, lately] = [history.recent(60), history.recent(RANK_OVER)];
+  const rules = status.busiest_rules.map((rule) => {
+    const key = ruleKey(rule);
+    const of = (/** @type {Sample | undefined} */ sample) => sample?.rules.get(key) ?? NO_CALLS;
+    return { ...rule, key, of, load: lately.reduce((sum, sample) => sum + total(of(sample)), 0) };
+  });
+  busiest.show(
+    rules.sort((a, b) => b.load - a.load).map((rule) => [rule.key, rule]),
+    ROWS,
+    ({ path, domain }) => html("td", {}, ...subject(path, domain, link("rules", { search: `${domain} ${path}` }))),
+    ({ of }) => {
+      const now = of(minute.at(-1));
+      const shadowed = now.shadowed > 0 && html("small", { class: "shadowed" }, `${rate(now.shadowed)} shadowed`);
+      return [
+        html("td", { class: "trend" }, sparkline(verdictSeries(of), minute)),
+        html("td", { class: "number" }, rate(now.allowed + now.shadowed), shadowed),
+        html("td", { class: now.refused > 0 ? "number refused" : "number" }, rate(now.refused)),
+      ];
+    },
+  );
+  showTable("busiest", ...(rules.length > 0 ? [] : ["No call has matched a rule yet."]));
+}
+
+export function showRefused() {
+  /** @param {{keys: RefusedKey[]}} answer */
+  const show = ({ keys }) => {
+    refused.show(
+      keys.map((key) => [JSON.stringify([key.domain, key.descriptor]), key]),
+      ROWS,
+      ({ domain, descriptor, truncated }) => {
+        // What is left of a long descriptor would lead to another counter.
+        const href = truncated ? undefined : link("counters", { domain, descriptor });
+        return html("td", {}, ...subject(truncated ? `${descriptor}…` : descriptor, domain, href));
+      },
+      ({ refusals }) => [html("td", { class: "number" }, count(refusals))],
+    );
+    showTable("refused", ...(keys.length > 0 ? [] : ["Nothing was refused in the last ten minutes."]));
+  };
+  return latest(request("refused"), show, (error) => {
+    refused.clear();
+    showTable("refused", ...describe(error));
+  });
+}
