@@ -26,6 +26,10 @@ pub async fn post(url: &str, headers: &[(&str, &str)], body: impl Into<Vec<u8>>)
     send(http::Request::post(url), headers, body.into()).await
 }
 
+pub async fn delete(url: &str, headers: &[(&str, &str)]) -> Result<Reply, ureq::Error> {
+    send(http::Request::delete(url), headers, ()).await
+}
+
 async fn send(
     request: http::request::Builder,
     headers: &[(&str, &str)],

@@ -21,7 +21,7 @@ pub use self::{
     cluster::Cluster,
     command::{Ran, command, sluicegate},
     envoy::Envoy,
-    http::{Metrics, Reply, get, post},
+    http::{Metrics, Reply, delete, get, post},
     ports::free_port,
     process::{Process, Signal, output_of, tool},
     proxy::{Link, Proxy},
