@@ -56,6 +56,7 @@ fn work_out(args: &Args) -> Result<Explanation> {
     let path = args.rules.as_deref().context("name the rules with --rules, or a server with --server")?;
     let rules = files::load(path, args.loading.overlay.as_deref(), args.loading.merge_domain_config);
     let rules = rules.map_err(|problems| anyhow!("the rules cannot be loaded:\n{problems}"))?;
+    rules.warnings().list.iter().for_each(|warning| output::remark(output::safe(&warning.to_string())));
     let call = Call { domain: args.domain.clone().into(), descriptors: args.descriptors.clone(), hits_addend: 0 };
     let keys = KeySpace::new(&store.key_prefix, store.hash_tags);
     let planned = planned_counters(&call, &rules, &options, &keys, store.clock.now())?;

@@ -8,6 +8,8 @@ use smallvec::{SmallVec, smallvec};
 
 /// Up to this many patterns are simply tried in turn.
 const FEW: usize = 8;
+/// The most parts by which one pattern is filed.
+const MAX_FILINGS: usize = 4;
 
 #[derive(Debug)]
 pub struct Wildcard {
@@ -23,6 +25,8 @@ enum Position {
     Inside,
 }
 
+type Literal<'a> = (Position, &'a [u8]);
+
 impl Wildcard {
     pub fn new(pattern: &str) -> Self {
         Self { parts: pattern.split('*').map(|part| part.as_bytes().into()).collect() }
@@ -31,15 +35,10 @@ impl Wildcard {
     pub fn matches(&self, value: &[u8]) -> bool {
         let [first, inside @ .., last] = &*self.parts else { return *self.parts[0] == *value };
         let between = value.strip_prefix(&**first).and_then(|rest| rest.strip_suffix(&**last));
-        let after = |rest, part| after_first(rest, part);
-        between.and_then(|rest| inside.iter().map(|part| &**part).try_fold(rest, after)).is_some()
+        between.and_then(|rest| inside.iter().map(|part| &**part).try_fold(rest, after_first)).is_some()
     }
 
-    pub fn matches_everything(&self) -> bool {
-        self.literals().next().is_none()
-    }
-
-    fn literals(&self) -> impl Iterator<Item = (Position, &[u8])> {
+    fn literals(&self) -> impl Iterator<Item = Literal<'_>> {
         let position = |i| match i {
             0 => Position::Start,
             i if i + 1 == self.parts.len() => Position::End,
@@ -54,13 +53,18 @@ fn after_first<'v>(value: &'v [u8], part: &[u8]) -> Option<&'v [u8]> {
 }
 
 /// Each pattern is filed under the one of its parts that the fewest others share. A search finds the parts that occur
-/// in the value, and tries only the patterns filed under those.
+/// in the value, and looks only at the patterns filed under those. Where these are many, they are filed again by
+/// another part.
 #[derive(Debug, Default)]
 pub struct WildcardSet {
     patterns: Vec<Wildcard>,
-    /// The first pattern that is nothing but stars.
-    catch_all: Option<usize>,
-    /// Empty while there are few patterns.
+    all: Group,
+}
+
+#[derive(Debug, Default)]
+struct Group {
+    /// The patterns to try one by one, in order.
+    unfiled: Vec<usize>,
     indexes: Vec<Index>,
 }
 
@@ -68,78 +72,87 @@ pub struct WildcardSet {
 struct Index {
     position: Position,
     parts: AhoCorasick,
-    /// For each part, the patterns filed under it, in order.
-    filed: Vec<Vec<usize>>,
+    /// One for each part.
+    groups: Vec<Group>,
 }
 
 impl WildcardSet {
     pub fn new(patterns: Vec<Wildcard>) -> Self {
-        let catch_all = patterns.iter().position(Wildcard::matches_everything);
-        let indexes = if patterns.len() > FEW { Index::all(&patterns) } else { Vec::new() };
-        Self { patterns, catch_all, indexes }
+        Self { all: Group::new(&patterns, (0..patterns.len()).collect(), &[]), patterns }
     }
 
+    /// The first pattern that is nothing but stars.
     pub fn catch_all(&self) -> Option<usize> {
-        self.catch_all
+        self.patterns.iter().position(|pattern| pattern.literals().next().is_none())
     }
 
     /// The position of the first pattern that matches.
     pub fn first(&self, value: &[u8]) -> Option<usize> {
-        if self.indexes.is_empty() {
-            return self.patterns.iter().position(|pattern| pattern.matches(value));
-        }
-        let mut best = self.catch_all;
-        for index in &self.indexes {
-            index.candidates(value, |filed| {
-                let mut earlier = filed.iter().copied().take_while(|&i| best.is_none_or(|best| i < best));
-                best = earlier.find(|&i| self.patterns[i].matches(value)).or(best);
-            });
-        }
+        let mut best = None;
+        self.search(&self.all, value, &mut best);
         best
+    }
+
+    fn search(&self, group: &Group, value: &[u8], best: &mut Option<usize>) {
+        let mut earlier = group.unfiled.iter().copied().take_while(|&i| best.is_none_or(|best| i < best));
+        *best = earlier.find(|&i| self.patterns[i].matches(value)).or(*best);
+        for index in &group.indexes {
+            index.candidates(value, |group| self.search(group, value, best));
+        }
+    }
+}
+
+impl Group {
+    /// `known` are the parts that the members have been filed under so far.
+    fn new(patterns: &[Wildcard], members: Vec<usize>, known: &[Literal<'_>]) -> Self {
+        if members.len() <= FEW || known.len() == MAX_FILINGS {
+            return Self { unfiled: members, indexes: Vec::new() };
+        }
+        let literals = |i: usize| patterns[i].literals().filter(|literal| !known.contains(literal));
+        let mut shared_by = HashMap::<_, usize>::new();
+        for literal in members.iter().copied().flat_map(literals) {
+            *shared_by.entry(literal).or_default() += 1;
+        }
+        let (mut filed, mut unfiled) = (IndexMap::<_, Vec<usize>>::new(), Vec::new());
+        for i in members {
+            let rarest = literals(i).min_by_key(|literal @ (position, part)| {
+                (shared_by[literal], *position == Position::Inside, Reverse(part.len()))
+            });
+            rarest.map_or(&mut unfiled, |literal| filed.entry(literal).or_default()).push(i);
+        }
+        let index = |position| {
+            let here = filed.iter().filter(|((at, _), _)| *at == position).map(|(literal, members)| {
+                (literal.1, Self::new(patterns, members.clone(), &[known, &[*literal]].concat()))
+            });
+            let (parts, groups): (Vec<_>, Vec<_>) = here.unzip();
+            let automaton = || AhoCorasick::new(&parts).expect("rules are far smaller than an automaton's limits");
+            (!parts.is_empty()).then(|| Index { position, parts: automaton(), groups })
+        };
+        let indexes = [Position::Start, Position::End, Position::Inside].into_iter().filter_map(index).collect();
+        Self { unfiled, indexes }
     }
 }
 
 impl Index {
-    fn all(patterns: &[Wildcard]) -> Vec<Self> {
-        let mut shared_by = HashMap::<_, usize>::new();
-        for literal in patterns.iter().flat_map(Wildcard::literals) {
-            *shared_by.entry(literal).or_default() += 1;
-        }
-        let mut filed = IndexMap::<_, Vec<usize>>::new();
-        for (i, pattern) in patterns.iter().enumerate() {
-            let rarest = pattern.literals().min_by_key(|literal @ (position, part)| {
-                (shared_by[literal], *position == Position::Inside, Reverse(part.len()))
-            });
-            rarest.into_iter().for_each(|literal| filed.entry(literal).or_default().push(i));
-        }
-        let index = |position| {
-            let here = filed.iter().filter(|((at, _), _)| *at == position);
-            let (parts, filed): (Vec<_>, Vec<_>) = here.map(|((_, part), filed)| (*part, filed.clone())).unzip();
-            let parts = AhoCorasick::new(parts).expect("rules are far smaller than an automaton's limits");
-            (!filed.is_empty()).then_some(Self { position, parts, filed })
-        };
-        [Position::Start, Position::End, Position::Inside].into_iter().filter_map(index).collect()
-    }
-
-    /// Visits the patterns of each part that is in its position in the value, once however often it occurs.
-    fn candidates(&self, value: &[u8], mut visit: impl FnMut(&[usize])) {
+    /// Visits the group of each part that is in its position in the value, once however often it occurs.
+    fn candidates(&self, value: &[u8], mut visit: impl FnMut(&Group)) {
         let reach = self.parts.max_pattern_len().min(value.len());
         match self.position {
             Position::Start => {
                 let found = self.parts.find_overlapping_iter(&value[..reach]).filter(|found| found.start() == 0);
-                found.for_each(|found| visit(&self.filed[found.pattern()]));
+                found.for_each(|found| visit(&self.groups[found.pattern()]));
             }
             Position::End => {
                 let found = self.parts.find_overlapping_iter(&value[value.len() - reach..]);
-                found.filter(|found| found.end() == reach).for_each(|found| visit(&self.filed[found.pattern()]));
+                found.filter(|found| found.end() == reach).for_each(|found| visit(&self.groups[found.pattern()]));
             }
             Position::Inside => {
-                let mut seen: SmallVec<[u64; 32]> = smallvec![0; self.filed.len().div_ceil(64)];
+                let mut seen: SmallVec<[u64; 32]> = smallvec![0; self.groups.len().div_ceil(64)];
                 for part in self.parts.find_overlapping_iter(value).map(|found| found.pattern().as_usize()) {
                     let (word, bit) = (&mut seen[part / 64], 1 << (part % 64));
                     if *word & bit == 0 {
                         *word |= bit;
-                        visit(&self.filed[part]);
+                        visit(&self.groups[part]);
                     }
                 }
             }

@@ -167,7 +167,7 @@ impl Loader {
             tracing::warn!("{warning}");
         }
         let source = self.status.borrow().source.clone();
-        tracing::info!(source, domains, rules, "loaded the rules");
+        tracing::info!(target: telemetry::START, source, domains, rules, "loaded the rules");
     }
 
     fn record(&self, succeeded: bool, problems: Problems) {

@@ -7,6 +7,7 @@ mod loader;
 mod resources;
 mod status;
 mod watch;
+mod writers;
 mod xds;
 
 use std::{

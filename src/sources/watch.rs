@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use super::writers::Writers;
 use crate::rules::files;
 
 pub const LOOK_EVERY: Duration = Duration::from_millis(300);
@@ -21,19 +22,22 @@ pub struct Watch {
     seen: Stamp,
     /// How many looks have found `seen` again; `None` once it has been read.
     quiet: Option<u32>,
+    writers: Writers,
 }
 
 impl Watch {
     /// Create it before the first read. The files are read once more when they have been quiet, which catches a write
     /// within the same tick of a coarse file clock.
     pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), seen: stamp(path), quiet: Some(0) }
+        let mut watch = Self { path: path.to_owned(), seen: Stamp::new(), quiet: Some(0), writers: Writers::default() };
+        watch.has_changed();
+        watch
     }
 
     /// Reads the files if they have changed and come to rest. A read during which they changed again is dropped, so
     /// the result never mixes two versions.
     pub fn look<T>(&mut self, read: impl FnOnce(&Path) -> T) -> Option<T> {
-        if self.has_changed() {
+        if self.has_changed() || self.quiet.is_none() || self.writers.are_busy() {
             return None;
         }
         self.quiet = self.quiet.map(|looks| looks + 1);
@@ -52,6 +56,7 @@ impl Watch {
         let changed = now != self.seen;
         if changed {
             (self.seen, self.quiet) = (now, Some(0));
+            self.writers.follow(self.seen.iter().map(|(path, _)| path));
         }
         changed
     }
@@ -83,6 +88,23 @@ mod tests {
         }
         assert_eq!(watch.look(read).as_deref(), Some("abc"));
         assert!((0..5).all(|_| watch.look(read).is_none()));
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_writer_that_pauses_with_the_file_open_is_waited_for() {
+        use std::io::Write;
+
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut watch = Watch::new(file.path());
+        let mut look = || (0..5).find_map(|_| watch.look(|path| fs::read_to_string(path).unwrap()));
+        let mut writer = fs::File::create(&file).unwrap();
+        for part in ["limit: 1", "00"] {
+            writer.write_all(part.as_bytes()).unwrap();
+            assert_eq!(look(), None);
+        }
+        drop(writer);
+        assert_eq!(look().as_deref(), Some("limit: 100"));
     }
 
     #[test]

@@ -50,6 +50,9 @@ impl Builder {
         if spec.key.is_missing() {
             self.error(spec.place, "the descriptor's key is missing or empty");
         }
+        if level.selector.text().is_some_and(|text| text.ends_with('\n')) {
+            self.warn(spec.place, "the value or regex ends in a line break, so it will hardly match; write |- for |");
+        }
         if level.key.contains('*') {
             self.warn(spec.key.place, "a * in a key matches only a *; wildcards belong in the value");
         }

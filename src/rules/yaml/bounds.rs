@@ -27,7 +27,7 @@ pub fn check(text: &str) -> Result<(), (u32, String)> {
         let mut previous = b' ';
         for byte in line.bytes() {
             match (previous, byte) {
-                (b' ' | b'[' | b'{' | b',' | b':', b'[' | b'{') => open += 1,
+                (b' ' | b'[' | b'{' | b',' | b':', b'[' | b'{') => (open, values) = (open + 1, values + 1),
                 (_, b']' | b'}') => open = open.saturating_sub(1),
                 (_, b',') | (b'-' | b'?', b' ') => values += 1,
                 _ => {}

@@ -10,6 +10,8 @@ use crate::rules::problem::{Place, Report, quote};
 /// The keys whose scalars are taken as typed. Reading `1.10` as a number first would lose its last digit.
 const TEXT_KEYS: [&str; 8] = ["domain", "key", "value", "regex", "name", "path", "requests_per_unit", "burst"];
 
+const NO_TAGS: &str = "tags are not supported; quote a value that starts with !";
+
 pub struct Node<'a> {
     pub line: u32,
     pub kind: Kind<'a>,
@@ -94,7 +96,9 @@ fn explain(error: &yaml_serde::Error, text: &str) -> String {
         cause if cause.contains("recursion limit") => return "nested too deeply, or an alias contains itself".into(),
         cause if cause.contains("an alias") || cause.contains("unknown anchor") => "; quote a value that starts with *",
         _ if line.trim_start_matches(' ').starts_with('\t') => "; indent with spaces, not tabs",
-        _ if line.trim_start_matches(' ').starts_with('\u{a0}') => "; this line is indented with no-break spaces",
+        _ if line.contains("{{") || line.contains("${") => "; is this a template that has not been filled in?",
+        _ if line.starts_with("```") => "; remove the Markdown fence",
+        _ if text.contains('\u{a0}') => "; the file has no-break spaces, which YAML does not take for spaces",
         _ => "",
     };
     format!("not valid YAML: {cause:.400}{hint}")
@@ -211,6 +215,10 @@ impl<'a> Visitor<'a> for Seed<'_, 'a, '_> {
     fn visit_borrowed_str<E: de::Error>(self, text: &'a str) -> Result<Node<'a>, E> {
         let offset = text.as_ptr().addr().wrapping_sub(self.parser.text.as_ptr().addr());
         self.parser.line = 1 + self.parser.line_ends.partition_point(|&end| (end as usize) < offset) as u32;
+        // Unquoted, `!admin` is a tag with no value, and a rule with no value would match everyone.
+        if text.is_empty() && self.parser.text.get(..offset).is_some_and(|before| !before.ends_with(['"', '\''])) {
+            return Err(E::custom(NO_TAGS));
+        }
         self.node(Kind::Text(text.into()))
     }
 
@@ -219,7 +227,7 @@ impl<'a> Visitor<'a> for Seed<'_, 'a, '_> {
     }
 
     fn visit_enum<A: EnumAccess<'a>>(self, _: A) -> Result<Node<'a>, A::Error> {
-        Err(de::Error::custom("tags are not supported; quote a value that starts with !"))
+        Err(de::Error::custom(NO_TAGS))
     }
 
     fn visit_seq<A: SeqAccess<'a>>(self, mut list: A) -> Result<Node<'a>, A::Error> {

@@ -9,6 +9,7 @@ pub(super) use document::Node;
 use document::{Key, Kind};
 
 use super::{
+    MAX_DESCRIPTORS,
     problem::{Place, Report, nearest, quote},
     spec::{Count, Field, Networks, SECTIONS, Section, Text, Word},
 };
@@ -22,7 +23,7 @@ pub(super) fn read<T: Read>(text: &str, file: Place, report: &mut Report) -> Vec
     if documents.is_empty() {
         report.error(file, "the file is empty, or holds only comments");
     }
-    let mut reader = Reader { file, report };
+    let mut reader = Reader { file, report, items: 0 };
     let read = |node: Node<'_>| {
         let place = file.at(node.line);
         let result = refuse_manifest(&node).and_then(|()| T::read(node, &mut reader));
@@ -51,6 +52,8 @@ pub(super) trait Read: Sized {
 pub(super) struct Reader<'a> {
     file: Place,
     report: &'a mut Report,
+    /// How many descriptors, limits and the like have been in lists so far.
+    items: usize,
 }
 
 impl Reader<'_> {
@@ -105,6 +108,10 @@ impl<T: Read> Read for Vec<T> {
         match node.kind {
             Kind::List(items) if items.is_empty() => Ok(None),
             Kind::List(items) => {
+                reader.items += items.len();
+                if reader.items > MAX_DESCRIPTORS {
+                    return Err(format!("the file lists more than {MAX_DESCRIPTORS} descriptors and limits"));
+                }
                 let mut list = Vec::with_capacity(items.len());
                 list.extend(reader.items(items).map(|(_, item)| item));
                 Ok(Some(list))

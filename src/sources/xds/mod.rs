@@ -123,7 +123,7 @@ impl Client {
         let server = &self.config.url;
         match &fault {
             Some(fault) => tracing::warn!(server, "xDS: {fault}; trying again, and keeping any rules in force"),
-            None => tracing::info!(server, "xDS: the server is answering"),
+            None => tracing::warn!(server, "xDS: the server is answering again"),
         }
         self.status.send_modify(|status| status.connection_fault = fault);
     }

@@ -48,6 +48,7 @@ fn size_is_bounded() {
     let problems = files::load(huge.path(), None, false).unwrap_err();
     assert!(problems.to_string().contains("more than 32 MiB"), "{problems}");
     assert_one_problem(&format!("[{}]", "a,".repeat(2_000_001)), "more than 2000000 values");
+    assert_one_problem(&format!("[{}]", "[[[[]]]],".repeat(400_001)), "more than 2000000 values");
 }
 
 #[test]

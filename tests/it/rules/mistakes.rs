@@ -34,6 +34,9 @@ fn mistakes_in_a_descriptor() {
         ("- key: a\n  unit: day", ":4: error: \"unit\" belongs in a rate_limit, not in a descriptor"),
         ("- key: a\n  value: [x, y]", ":4: error: value: expected a single value, found a list"),
         ("- key: a\n  value: *", "quote a value that starts with *"),
+        ("- key: a\n  value: !admin", "quote a value that starts with !"),
+        ("- key: a\n  value: {{ .Values.a }}", "is this a template"),
+        ("- key:\u{a0}a\n  value: b", "no-break spaces"),
         ("- key: a\n  shadow_mode: maybe", ":4: error: shadow_mode: expected true or false"),
         ("- key: a\n- key: a", ":4: error: the descriptor \"a\" is a duplicate of its sibling at rules:3"),
         ("- {key: a, value: 1}\n- {key: a, value: '1'}", ":4: error: the descriptor \"a=1\" is a duplicate"),
@@ -132,6 +135,7 @@ fn what_does_nothing_gets_a_warning() {
         ("- {key: a, cidr: 10.1.2.3/8}", ":3: warning: cidr: 10.1.2.3/8 has bits set past its prefix"),
         ("- {key: a, value: x, ipv4_prefix: 8}", ":3: warning: ipv4_prefix does nothing"),
         ("- {key: a, shadow_mode: true, descriptors: [{key: b}]}", ":3: warning: shadow_mode does nothing"),
+        ("- key: a\n  regex: |\n    x+", ":3: warning: the value or regex ends in a line break"),
         ("- {key: a*}", ":3: warning: a * in a key"),
     ] {
         assert_one_problem(&file(descriptors), expected);

@@ -103,6 +103,21 @@ fn naive(nodes: &[Model], entries: &[(String, String)], position: &str) -> Optio
     if rest.is_empty() { nodes[i].limited.then_some(position) } else { naive(&nodes[i].children, rest, &position) }
 }
 
+#[test]
+fn the_first_wildcard_wins_among_many_that_share_all_their_parts() {
+    let parts = ["a", "b", "c", "ab"];
+    let word = |n: usize, glue| [n / 256, n / 64, n / 16, n / 4, n].map(|digit| parts[digit % 4]).join(glue);
+    // 389 is odd, so this visits every combination, in a scattered order.
+    let patterns: Vec<_> = (0..1_024).map(|n| word(n * 389 % 1_024, "*")).collect();
+    let descriptors: Vec<_> =
+        patterns.iter().map(|value| json!({"key": "k", "value": value, "exempt": true})).collect();
+    let rules = Rules::from_yaml(&json!({"domain": "d", "descriptors": descriptors}).to_string()).unwrap();
+    for value in (0..1_024).map(|n| word(n, if n % 3 == 0 { "c" } else { "" })) {
+        let found = rules.domain(b"d").unwrap().find(&[Entry::new("k", &value)]).map(|found| found.rule.id);
+        assert_eq!(found, patterns.iter().position(|pattern| glob(pattern.as_bytes(), value.as_bytes())), "{value}");
+    }
+}
+
 const SAMPLE: &str = include_str!("../../../deploy/rules/combined.yaml");
 const FRAGMENTS: [&str; 24] = [
     "\n", "\n  ", "- ", ": ", "[", "]", "{", "}", ",", "&a ", "*a", "<<: ", "!t ", "!!int ", "\"", "'", "|", "? ",

@@ -70,7 +70,7 @@ async fn an_edit_a_rename_a_deletion_and_a_new_file_each_apply() {
     // The same size and modification time, as `cp -p` can leave.
     let modified = fs::metadata(folder.join("a")).unwrap().modified().unwrap();
     write(folder.join("a"), rules("test", 2));
-    fs::File::open(folder.join("a")).unwrap().set_modified(modified).unwrap();
+    fs::File::options().write(true).open(folder.join("a")).unwrap().set_modified(modified).unwrap();
     wait_for_limit(&server, Some(2)).await;
 
     write(folder.join("a.tmp"), rules("test", 3));
