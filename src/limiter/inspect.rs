@@ -4,6 +4,7 @@ use std::{sync::OnceLock, time::Duration};
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use ipnet::IpNet;
 
 use super::{Error, Limiter, Options, plan::Plan};
 use crate::{
@@ -41,7 +42,8 @@ pub fn planned_counters(
 pub struct CounterState {
     pub key: Bytes,
     pub domain: Bytes,
-    /// In a list, a value is the pattern or network where values share the counter, and `#hash` where it is long.
+    /// In a list, a value is the pattern or the network's first address where values share the counter,
+    /// and `#hash` where it is long.
     pub descriptor: Descriptor,
     /// Absent for a listed counter that no rule accounts for, such as an override's.
     pub limit: Option<Limit>,
@@ -160,7 +162,16 @@ impl Limiter {
             Entry { key: key.clone(), value }
         });
         let descriptor = Descriptor { entries: shown.collect(), ..Descriptor::default() };
-        if let Some(found) = self.find_key(catalogue.rules, &domain, &descriptor, key) {
+        // A network's first address leads to its counter, so it is what an operator can ask for next.
+        let mut by_address = descriptor.clone();
+        for (entry, (_, part)) in by_address.entries.iter_mut().zip(&entries) {
+            if let Part::Group(group) = part
+                && let Ok(network) = String::from_utf8_lossy(group).parse::<IpNet>()
+            {
+                entry.value = network.addr().to_string().into();
+            }
+        }
+        if let Some(found) = self.find_key(catalogue.rules, &domain, &by_address, key) {
             return Some(found);
         }
 

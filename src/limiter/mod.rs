@@ -130,11 +130,14 @@ impl Limiter {
         let _ = time::timeout(SETTLE_WITHIN, self.0.store.settled()).await;
     }
 
-    /// Returns leases, and makes a last attempt at the usage that is still owed.
+    /// Returns leases, and gives Redis a last moment to take the usage that is still owed.
     pub async fn stop(&self) {
         self.0.stopping.cancel();
         self.0.chores.close();
         let _ = time::timeout(STOP_WITHIN, self.0.chores.wait()).await;
+        if !self.0.owed.is_settled() {
+            tracing::warn!("some reported usage is lost: Redis is out of reach");
+        }
     }
 
     /// Decides a call within its timeout. Poll it to its end even if the caller has gone, or a refused call may keep

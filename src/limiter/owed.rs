@@ -18,7 +18,7 @@ const MAX_COUNTERS: usize = 20_000;
 const MAX_KEY_BYTES: usize = 4 << 20;
 /// How many counters are written at a time.
 const CHUNK: usize = 128;
-const RETRY: Duration = Duration::from_millis(200);
+const RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Owed(Mutex<State>);
@@ -39,6 +39,10 @@ struct Debt {
 }
 
 impl Owed {
+    pub fn is_settled(&self) -> bool {
+        !self.0.lock().settling
+    }
+
     /// Keeps an op's cost, unless Redis may have it already: no call is charged twice.
     pub fn add(&self, Op { counter, action }: &Op, failure: &Failure, limiter: &Arc<Inner>) {
         let Action::Take(Take { cost, .. }) = *action else { return };
@@ -84,7 +88,7 @@ impl State {
     }
 }
 
-/// Runs until nothing is owed, or until the limiter stops and Redis is still out of reach.
+/// Runs until nothing is owed.
 async fn settle(limiter: Arc<Inner>) {
     loop {
         let debts = limiter.owed.0.lock().take();
@@ -107,13 +111,8 @@ async fn settle(limiter: Arc<Inner>) {
                 Err(_) => limiter.owed.0.lock().add(debt, now),
             }
         }
-        if progress {
-            continue;
+        if !progress {
+            tokio::time::sleep(RETRY).await;
         }
-        if limiter.stopping.is_cancelled() {
-            let counters = limiter.owed.0.lock().debts.len();
-            return tracing::warn!("the usage reported for {counters} counters is lost: Redis is out of reach");
-        }
-        limiter.stopping.run_until_cancelled(tokio::time::sleep(RETRY)).await;
     }
 }

@@ -27,7 +27,7 @@ use crate::limit::Micros;
 
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Health {
-    /// A script has succeeded once.
+    /// A script has succeeded once on every thread.
     pub proven: bool,
     /// Some node is up.
     pub connected: bool,

@@ -37,26 +37,30 @@ pub struct Abilities {
     pub reach: Reach,
     /// Scripts are told the time.
     pub client_clock: bool,
+    /// It ran a script, and did not only redirect it.
+    pub proven: bool,
 }
 
-/// `head` starts a key that this node owns, if it owns any.
-pub async fn shake(backend: &Backend, connection: &Connection, head: Option<&str>) -> Result<Abilities, Failure> {
-    let head = head.unwrap_or(&backend.keys.heads()[0]);
+/// A key to try a node with: one that it owns, if it owns any tag.
+pub fn probe_key(backend: &Backend, owns: impl Fn(&[u8]) -> bool) -> Bytes {
+    let key = |head: &String| Bytes::from(format!("{head}sluicegate-probe"));
+    let heads = backend.keys.heads();
+    heads.iter().map(key).find(|key| owns(key)).unwrap_or_else(|| key(&heads[0]))
+}
+
+pub async fn shake(backend: &Backend, connection: &Connection, probe: Bytes) -> Result<Abilities, Failure> {
     let mut client_clock = backend.config.clock == ClockSource::Client;
-    let mut ran = try_script(backend, connection, head, client_clock).await;
+    let mut ran = try_script(backend, connection, &probe, client_clock).await;
     // Stores word a refusal of TIME in many ways, so the test is whether leaving it out helps.
     let may_be_time = |failure: &Failure| failure.maybe_charged || failure.cause.contains("NOPERM");
     if backend.config.clock == ClockSource::Auto && ran.as_ref().is_err_and(may_be_time) {
         client_clock = true;
-        ran = try_script(backend, connection, head, client_clock).await;
+        ran = try_script(backend, connection, &probe, client_clock).await;
     }
     let ran = ran?;
     check_tags(backend, connection).await?;
     let reach = if backend.is_cluster() { Reach::OneSlot } else { find_reach(backend, connection).await? };
-    if ran {
-        backend.monitor.prove();
-    }
-    Ok(Abilities { reach, client_clock })
+    Ok(Abilities { reach, client_clock, proven: ran })
 }
 
 /// Charges a counter of our own, which fails wherever a call would: on a replica, at `maxmemory`, under a bad ACL.
@@ -64,14 +68,10 @@ pub async fn shake(backend: &Backend, connection: &Connection, head: Option<&str
 async fn try_script(
     backend: &Backend,
     connection: &Connection,
-    head: &str,
+    key: &Bytes,
     client_clock: bool,
 ) -> Result<bool, Failure> {
-    let counter = Counter {
-        key: format!("{head}sluicegate-probe").into(),
-        limit: Limit::new(MAX_LIMIT, Unit::Second.into()),
-        shared: false,
-    };
+    let counter = Counter { key: key.clone(), limit: Limit::new(MAX_LIMIT, Unit::Second.into()), shared: false };
     let mut batch = Batch::default();
     batch.push([Step::new(&Op { counter, action: Action::Take(Take::new(1)) }, || backend.now())].into_iter());
     let arguments = batch.arguments(client_clock.then(|| backend.clock.now()));

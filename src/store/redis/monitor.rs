@@ -20,6 +20,8 @@ const EVICTIONS_QUIET: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Monitor {
+    /// How many threads have yet to run a script.
+    unproven: AtomicUsize,
     proven: AtomicBool,
     connections: AtomicUsize,
     misconfiguration: ArcSwapOption<Failure>,
@@ -40,12 +42,9 @@ struct Evictions {
 }
 
 impl Monitor {
+    /// Whether every thread has run a script. Until then, some calls would fail although others pass.
     pub fn is_proven(&self) -> bool {
-        self.proven.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn prove(&self) {
-        self.proven.store(true, Ordering::Relaxed);
+        self.proven.load(Ordering::Acquire) && self.unproven.load(Ordering::Acquire) == 0
     }
 
     pub fn is_connected(&self) -> bool {
@@ -81,6 +80,26 @@ impl Monitor {
             tracing::warn!("Redis at {node} has stopped evicting keys");
         }
         seen.total = total;
+    }
+}
+
+/// Stands for one thread until it has run a script.
+pub struct Unproven(Arc<Backend>);
+
+impl Unproven {
+    pub fn new(backend: &Arc<Backend>) -> Self {
+        backend.monitor.unproven.fetch_add(1, Ordering::AcqRel);
+        Self(backend.clone())
+    }
+
+    pub fn prove(self) {
+        self.0.monitor.proven.store(true, Ordering::Release);
+    }
+}
+
+impl Drop for Unproven {
+    fn drop(&mut self) {
+        self.0.monitor.unproven.fetch_sub(1, Ordering::AcqRel);
     }
 }
 

@@ -152,8 +152,8 @@ impl Node {
     async fn connect(&self) -> Result<(Arc<Connection>, Abilities), Failure> {
         let config = &self.backend.config;
         let connection = Connection::dial(config, &self.address, &config.login, config.database).await?;
-        let head = self.router.upgrade().and_then(|router| router.head_owned_by(&self.address));
-        let shake = handshake::shake(&self.backend, &connection, head.as_deref());
+        let owns = |key: &[u8]| self.router.upgrade().is_some_and(|router| router.is_owner(&self.address, key));
+        let shake = handshake::shake(&self.backend, &connection, handshake::probe_key(&self.backend, owns));
         let abilities = time::timeout(DIAL_TIMEOUT, shake).await.unwrap_or_else(|_| Err(silence()))?;
         Ok((Arc::new(connection), abilities))
     }
@@ -166,6 +166,9 @@ impl Node {
         *self.reach.lock() = abilities.reach;
         self.queue.open();
         self.link.send_replace(Link::Up(connection.clone()));
+        if let Some(router) = self.router.upgrade().filter(|_| abilities.proven) {
+            router.prove();
+        }
 
         let mut rounds = FuturesUnordered::new();
         let mut probes = FuturesUnordered::new();

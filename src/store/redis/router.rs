@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     Address, Backend, Topology,
     discovery::{Discovery, Layout},
-    monitor::Witness,
+    monitor::{Unproven, Witness},
     node::{Link, Node},
 };
 use crate::store::{Failure, keys::SLOTS};
@@ -41,6 +41,7 @@ pub struct Router {
     refresh: Arc<Notify>,
     /// True once the first look-up has ended.
     looked: watch::Sender<bool>,
+    unproven: Mutex<Option<Unproven>>,
     this: Weak<Self>,
     _discovery: Option<AbortOnDropHandle<()>>,
 }
@@ -70,6 +71,7 @@ impl Router {
                 }),
                 refresh,
                 looked: watch::Sender::new(discovery.is_none()),
+                unproven: Mutex::new(Some(Unproven::new(backend))),
                 this: this.clone(),
                 _discovery: discovery,
             }
@@ -108,10 +110,8 @@ impl Router {
         indexes.into_iter().map(|index| routes.nodes[usize::from(index)].0.clone()).collect()
     }
 
-    /// The start of some key that a node owns.
-    pub fn head_owned_by(&self, address: &Address) -> Option<String> {
-        let owned = |head: &&String| self.owner(self.slot(head.as_bytes())).is_ok_and(|node| node.address == *address);
-        self.backend.keys.heads().iter().find(owned).cloned()
+    pub fn is_owner(&self, address: &Address, key: &[u8]) -> bool {
+        self.owner(self.slot(key)).is_ok_and(|node| node.address == *address)
     }
 
     /// The node that an ASK named, which may not own a slot yet.
@@ -128,6 +128,13 @@ impl Router {
         routes.nodes[usize::from(index)].1 = Some(Instant::now());
         routes.owners[usize::from(slot)] = Some(index);
         self.refresh_soon();
+    }
+
+    /// A node has run a script, and takes calls.
+    pub fn prove(&self) {
+        if let Some(unproven) = self.unproven.lock().take() {
+            unproven.prove();
+        }
     }
 
     pub fn refresh_soon(&self) {

@@ -50,10 +50,10 @@ cases! {
         let mut lines = list(&rig).await;
         let hashed = lines.remove(3);
         assert!(hashed.starts_with("user=#") && hashed.ends_with(" 1/3"), "{hashed}");
-        assert_eq!(lines, ["ip=10.0.0.0/24 1/4", "org=a_b,team=c 1/6", "path=a+ 1/5", "user=a%2C 1/3", "x=1 1/?"]);
+        assert_eq!(lines, ["ip=10.0.0.0 1/4", "org=a_b,team=c 1/6", "path=a+ 1/5", "user=a%2C 1/3", "x=1 1/?"]);
 
         let network = rig.limiter.counters(&"test".into(), &"ip=10.0.0.9".parse().unwrap()).await.unwrap().remove(0);
-        assert_eq!(line(&rig.limiter.reset_key(&network.key).await.unwrap()[0]), "ip=10.0.0.0/24 1/4");
+        assert_eq!(line(&rig.limiter.reset_key(&network.key).await.unwrap()[0]), "ip=10.0.0.0 1/4");
         assert_eq!(rig.statuses("ip=10.0.0.7").await, "3");
 
         for user in 0..300 {
