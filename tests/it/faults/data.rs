@@ -31,13 +31,14 @@ async fn at_maxmemory_the_failure_policy_applies_and_the_log_says_why_once() {
     assert_eq!(client.passes("user=a", 2).await, 2);
     let before = complaints(&server);
 
+    redis.run("CONFIG RESETSTAT");
     redis.run("CONFIG SET maxmemory 1");
-    let refusals = || redis.info("errorstat_OOM").trim_start_matches("count=").parse().unwrap_or(0);
+    let refusals = || redis.info("total_error_replies").parse::<u32>().unwrap();
     eventually("several attempts", async || {
         assert_eq!(client.verdict("user=a").await, UNAVAILABLE);
         assert_eq!(client.verdict("allow=a").await, Verdict::Ok);
         assert_eq!(client.verdict("deny=a").await, Verdict::OverLimit);
-        refusals() > 4
+        refusals() > 8
     })
     .await;
     assert_eq!((server.logged("maxmemory"), complaints(&server) - before), (1, 1));

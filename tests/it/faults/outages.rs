@@ -177,14 +177,14 @@ async fn connections_dropped_under_load_charge_nothing_twice() {
     let traffic = Traffic::start(&server.client()).await;
     // So that there are scripts in flight to lose.
     proxy.set(Link::Slow(Duration::from_millis(20)));
-    for _ in 0..5 {
+    eventually("several replies to be lost", async || {
         proxy.drop_connections();
         wait_for_service(&server.client()).await;
         traffic.progress().await;
-    }
-    let accounts = traffic.finish().await;
-    assert!(accounts.iter().all(|account| account.forgotten == 0));
-    assert!(accounts.iter().any(|account| account.charged > account.passed), "no reply was lost");
+        traffic.accounts().iter().any(|account| account.charged > account.passed + 2)
+    })
+    .await;
+    assert!(traffic.finish().await.iter().all(|account| account.forgotten == 0));
 }
 
 #[tokio::test]

@@ -33,12 +33,22 @@ async fn reported_usage_is_written_once_on_recovery_whatever_the_policy() {
         }
 
         proxy.retarget(redis.port);
-        eventually("the usage to be written with no further call", async || redis.keys("*tokens*").len() == 2).await;
-        assert!(server.terminate().await.success());
         let reader = super::server().await.redis(&redis).start().await;
         let left = async |descriptor| reader.client().remaining(descriptor).await;
+        eventually("the usage to be written with no further call", async || left("tokens=a").await <= 760).await;
+        assert!(server.terminate().await.success());
         assert_eq!([left("tokens=a").await, left("tokens=b").await, left("user=a").await], [760, 998, 3], "{policy}");
     }
+}
+
+#[tokio::test]
+async fn a_stopping_server_waits_for_its_next_dial_to_write_usage() {
+    let redis = Redis::start().await;
+    let (server, [client, _], proxy) = cut_off(server().await, &redis).await;
+    assert_eq!(client.verdict(Request::new("tokens=a").cost(100)).await, UNAVAILABLE);
+    proxy.retarget(redis.port);
+    assert!(server.terminate().await.success());
+    assert_eq!(redis.keys("*tokens*").len(), 1);
 }
 
 #[tokio::test]

@@ -18,12 +18,12 @@ async fn sentinel_names_the_primary_though_another_sentinel_is_down() {
 }
 
 #[tokio::test]
-async fn a_url_chooses_the_database() {
+async fn a_url_or_a_setting_chooses_the_database() {
     let redis = Redis::start().await;
     let server = Server::with_rules(RULES).env("REDIS_URL", format!("redis://{}/5", redis.address())).start().await;
     assert_limits(&server, "a").await;
-    assert_eq!(redis.info("db0"), "");
-    assert_ne!(redis.info("db5"), "");
+    assert_limits(&Server::with_rules(RULES).redis(&redis).env("REDIS_DB", "6").start().await, "a").await;
+    assert_eq!(["db0", "db5", "db6"].map(|database| redis.info(database).is_empty()), [true, false, false]);
 }
 
 #[tokio::test]

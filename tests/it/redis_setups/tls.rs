@@ -1,7 +1,7 @@
 //! Redis over TLS. Every server here demands a client certificate.
 
 use super::{assert_cannot_serve, assert_limits};
-use crate::support::{Authority, RULES, Redis, Sentinels, Server, ServerBuilder, free_port};
+use crate::support::{Authority, Cluster, RULES, Redis, Sentinels, Server, ServerBuilder, free_port};
 
 fn tls_config(authority: &Authority, name: &str, port: u16) -> String {
     let identity = authority.issue(&[name]);
@@ -80,7 +80,7 @@ async fn a_cluster_with_tls_and_a_password_may_announce_ip_addresses() {
     let port = free_port();
     let config = tls_config(&authority, "localhost", port) + "cluster-enabled yes\ncluster-announce-ip 127.0.0.1";
     let node = Redis::spawn("redis-server", port, &config, &["--requirepass", "secret"]).ready().await;
-    node.run("CLUSTER ADDSLOTSRANGE 0 16383");
+    Cluster::assign(&node, 0..Cluster::SLOTS);
     let serves = async || node.query::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok");
     node.wait_until("the cluster to serve", serves).await;
 

@@ -1,13 +1,11 @@
 //! A Redis Cluster of three primaries.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
-use redis::cluster::{ClusterClient, ClusterConnection};
 use tokio::time::sleep;
 
 use super::{Redis, eventually, free_port};
 
-const SLOTS: usize = 16_384;
 const PRIMARIES: usize = 3;
 const CONFIG: &str = "
 cluster-enabled yes
@@ -24,6 +22,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    pub const SLOTS: usize = 16_384;
+
     pub async fn start() -> Self {
         Self::form("redis-server", false, &[]).await
     }
@@ -40,8 +40,7 @@ impl Cluster {
             let node = cluster.spawn_node().await;
             node.run(&format!("CLUSTER SET-CONFIG-EPOCH {}", i + 1));
             if i < PRIMARIES {
-                let slots = i * SLOTS / PRIMARIES..(i + 1) * SLOTS / PRIMARIES;
-                node.run(&slots.fold("CLUSTER ADDSLOTS".to_owned(), |command, slot| command + &format!(" {slot}")));
+                Self::assign(&node, i * Self::SLOTS / PRIMARIES..(i + 1) * Self::SLOTS / PRIMARIES);
             }
             cluster.introduce(node);
         }
@@ -56,6 +55,10 @@ impl Cluster {
         let known = |node: &Redis| view(node).matches("slave").count() == cluster.nodes.len() - PRIMARIES;
         eventually("every node to know the replicas", async || cluster.nodes.iter().all(known)).await;
         cluster
+    }
+
+    pub fn assign(node: &Redis, slots: Range<usize>) {
+        redis::cmd("CLUSTER").arg("ADDSLOTS").arg(Vec::from_iter(slots)).exec(&mut node.connection().unwrap()).unwrap();
     }
 
     async fn spawn_node(&self) -> Redis {
@@ -86,7 +89,7 @@ impl Cluster {
             let (view, info) = (view(node), node.query::<String>(&["CLUSTER", "INFO"]));
             ids.iter().all(|id| view.contains(id))
                 && info.contains("cluster_state:ok")
-                && info.contains(&format!("cluster_slots_ok:{SLOTS}"))
+                && info.contains(&format!("cluster_slots_ok:{}", Self::SLOTS))
         };
         eventually("the cluster to settle", async || self.nodes.iter().all(settled)).await;
     }
@@ -94,11 +97,6 @@ impl Cluster {
     /// Every node's address with commas between, as `REDIS_URL` takes them.
     pub fn addresses(&self) -> String {
         self.nodes.iter().map(Redis::address).collect::<Vec<_>>().join(",")
-    }
-
-    pub fn connection(&self) -> ClusterConnection {
-        let urls = self.nodes.iter().map(|node| format!("redis://{}", node.address()));
-        ClusterClient::new(urls).unwrap().get_connection().unwrap()
     }
 
     pub fn slot_of(&self, key: &str) -> u16 {

@@ -1,5 +1,4 @@
 //! Real processes on free loopback ports. Each ends when it is dropped, and shows its log if the test failed.
-#![allow(dead_code, unused_imports)]
 
 mod certs;
 mod client;
@@ -28,7 +27,7 @@ pub use self::{
     redis::Redis,
     sentinel::Sentinels,
     server::{BINARY, Server, ServerBuilder},
-    wait::{PATIENCE, clear_of_window_edge, eventually, within},
+    wait::{PATIENCE, clear_of_window_edge, eventually},
 };
 
 /// Fixed windows in the domain `test`, which is where a [`Request`] goes unless told otherwise.

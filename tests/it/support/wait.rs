@@ -8,19 +8,14 @@ use tokio::time::sleep;
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Polls until `condition` holds: `eventually("the reload", async || ...).await`.
-pub async fn eventually(what: &str, condition: impl AsyncFnMut() -> bool) {
-    within(PATIENCE, what, condition).await;
-}
-
-/// [`eventually`], for when the time is part of the promise.
-pub async fn within(limit: Duration, what: &str, mut condition: impl AsyncFnMut() -> bool) {
+pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     let start = Instant::now();
     loop {
-        let last_chance = start.elapsed() > limit;
+        let last_chance = start.elapsed() > PATIENCE;
         if condition().await {
             return;
         }
-        assert!(!last_chance, "waited {limit:?} in vain for {what}");
+        assert!(!last_chance, "waited {PATIENCE:?} in vain for {what}");
         sleep((start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(100))).await;
     }
 }
