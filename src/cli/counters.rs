@@ -104,7 +104,7 @@ fn reset(client: &Client, args: Reset) -> Result<Outcome> {
     let query = given([("domain", &args.domain), ("descriptor", &descriptor), ("key", &args.key)]);
     let before: Counters = client.delete("/api/counter", &query)?;
     let heading = match before.counters.iter().all(|counter| counter.used == Some(0)) {
-        true => "Nothing had been used. If `list` shows a hash, a network or a pattern, reset by --key.\n",
+        true => "Nothing had been used. If `list` shows a hash or a pattern, reset by --key.\n",
         false => "Reset. Until now:\n",
     };
     conclude(args.format, &before, heading, nothing)

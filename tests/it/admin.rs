@@ -33,6 +33,11 @@ const TOKEN: &str = "open-sesame";
 /// A value that would act on a page or on a terminal if it were not kept as text.
 const HOSTILE: &str = "user=<img%20src=x%20onerror=alert(1)>%1B[2J%E2%80%AE%FF%2C+&#";
 
+fn numbered_rules(count: usize) -> String {
+    let rule = |i| format!("  - {{key: user, value: u{i}, rate_limit: {{requests_per_unit: 9, unit: year}}}}\n");
+    format!("domain: test\ndescriptors:\n{}", (0..count).map(rule).collect::<String>())
+}
+
 async fn start(server: ServerBuilder) -> Server {
     clear_of_window_edge(Duration::from_secs(86_400), Duration::from_secs(120)).await;
     server.start().await

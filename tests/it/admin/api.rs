@@ -2,13 +2,8 @@
 
 use serde_json::json;
 
-use super::{HOSTILE, RULES, ask, column, read, start};
-use crate::support::{Redis, Server, delete, eventually, get, post, sluicegate};
-
-fn numbered_rules(count: usize) -> String {
-    let rule = |i| format!("  - {{key: user, value: u{i}, rate_limit: {{requests_per_unit: 9, unit: year}}}}\n");
-    format!("domain: test\ndescriptors:\n{}", (0..count).map(rule).collect::<String>())
-}
+use super::{HOSTILE, RULES, ask, column, numbered_rules, read, start};
+use crate::support::{Redis, Server, delete, eventually, free_port, get, post, sluicegate};
 
 #[tokio::test]
 async fn the_references_pages_show_rules_and_statistics() {
@@ -103,6 +98,20 @@ async fn a_refused_reload_shows_with_its_mistakes_beside_the_old_rules() {
     let problem = &page["loading"]["last_load"]["problems"][0];
     assert!(problem["line"] == 4 && problem["message"].as_str().unwrap().contains("yaer"), "{problem}");
     assert_eq!(column(&page["rules"], "path"), json!(["user", "trial", "customer", "path=/login,address"]));
+}
+
+#[tokio::test]
+async fn before_any_rules_arrive_the_port_says_so() {
+    let control_plane = format!("127.0.0.1:{}", free_port());
+    let xds = Server::builder().env("CONFIG_TYPE", "GRPC_XDS_SOTW").env("CONFIG_GRPC_XDS_SERVER_URL", control_plane);
+    let server = xds.spawn();
+    server.wait_for_log(r#"listener="admin""#).await;
+    let fault_shows = async || read(&server, "/api/status").await["rules"]["connection_fault"].is_string();
+    eventually("the control plane's absence to show", fault_shows).await;
+    assert_eq!(read(&server, "/api/rules").await["found"], 0);
+    for path in ["/api/counters", "/api/explain?domain=test&descriptor=a=b"] {
+        assert_eq!(ask(&server, path).await, (503, json!({"error": "no rules have been loaded yet"})));
+    }
 }
 
 #[tokio::test]

@@ -27,9 +27,10 @@ async fn reads_without_spending_and_resets(server: &Server) {
     let (client, login) = (server.client(), "path=/login,address=2001:db8::1");
     assert_eq!(client.passes(login, 3).await, 2);
     client.call("user=bystander").await;
-    // Another address of the same network. A reset shows the counters as they were.
+    let listed = found(server, "list --contains address").await[0]["descriptor"].take();
+    // A reset shows the counters as they were.
     for action in ["get", "get", "reset"] {
-        let both = found(server, &format!("{action} test path=/login,address=2001:db8::2")).await;
+        let both = found(server, &format!("{action} test {}", listed.as_str().unwrap())).await;
         assert_eq!((column(&both, "used"), column(&both, "remaining")), (json!([2, 2]), json!([0, 3])));
         assert!(both[0]["reset_seconds"].as_u64() > Some(0));
     }

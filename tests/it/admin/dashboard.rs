@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     HOSTILE, RULES, TOKEN,
     browser::{Browser, ENTER, OTHER_SITE, TAB},
-    start,
+    numbered_rules, start,
 };
 use crate::support::{Redis, Server, eventually};
 
@@ -112,6 +112,28 @@ async fn every_view_fits_a_phone_and_follows_the_colour_scheme(browser: &Browser
         }
     }
     assert_ne!(backgrounds[0], backgrounds[1]);
+}
+
+#[tokio::test]
+async fn long_lists_come_a_page_at_a_time() {
+    let server = start(Server::with_rules(&numbered_rules(150))).await;
+    server.client().call((0..70).map(|i| format!("user=u{i};")).collect::<String>()).await;
+    let browser = Browser::start().await;
+
+    browser.open(&server.admin_url("/#rules"));
+    browser.wait_for("#tree-range", "1–100 of 150").await;
+    browser.click("#tree-next");
+    browser.wait_for("#tree-range", "101–150 of 150").await;
+    assert!(browser.text("#tree").contains("user=u149"));
+
+    browser.click("nav a[href='#counters']");
+    browser.wait_for("#counters-count", "50 counters so far").await;
+    assert_eq!(browser.text("#counters-scope"), "This replica");
+    browser.click("#counters-more");
+    eventually("the rest", async || browser.evaluate("document.querySelectorAll('#counters-rows tr').length") == 70)
+        .await;
+    assert_eq!(browser.text("#counters-more"), "");
+    assert_eq!(browser.complaints(), [Value::Null; 0]);
 }
 
 #[tokio::test]

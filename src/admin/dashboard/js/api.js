@@ -5,9 +5,9 @@ import { button, byId, html, typed } from "./dom.js";
 const TOKEN = "sluicegate-admin-token";
 const TIMEOUT_MS = 15_000;
 
-export class Refusal extends Error {
+export class Failure extends Error {
   /**
-   * @param {number} status
+   * @param {number | null} status Null if no answer came.
    * @param {string} message
    */
   constructor(status, message) {
@@ -28,10 +28,10 @@ export async function request(path, query = {}, method = "GET") {
     method,
     headers: token ? { authorization: `Bearer ${token}` } : {},
     signal: AbortSignal.timeout(TIMEOUT_MS),
-  });
+  }).catch(() => Promise.reject(new Failure(null, "the server does not answer")));
   if (response.ok) return response.json();
   const body = await response.json().catch(() => ({ error: `the server answered ${response.status}` }));
-  throw new Refusal(response.status, body.error);
+  throw new Failure(response.status, body.error);
 }
 
 /**
@@ -74,7 +74,10 @@ export function manageToken(changed) {
  * @param {unknown} error
  */
 export function describe(error) {
-  if (!(error instanceof Refusal)) return [html("p", { class: "bad" }, "The server does not answer.")];
+  if (!(error instanceof Failure)) {
+    reportError(error);
+    return [html("p", { class: "bad" }, "The page could not read the server’s answer. Reload it.")];
+  }
   if (error.status === 401) {
     const text = hasToken() ? "That is not this server’s token." : "This needs the admin token.";
     const enter = button("Enter token", () => typed("token-dialog", HTMLDialogElement).showModal());

@@ -36,8 +36,9 @@ function roundUp(value) {
  */
 function shapes(series, samples, span, top) {
   const now = samples.at(-1)?.at ?? 0;
-  // The first series goes on top where lines coincide, as they do at zero.
-  return series.toReversed().flatMap(({ tone, value }) => {
+  // A red line along zero would look like trouble.
+  const active = series.filter((one) => highest([one], samples) > 0);
+  return active.flatMap(({ tone, value }) => {
     /** @type {[number, number][][]} The stretches between samples that have no value. */
     const runs = [[]];
     for (const sample of samples) {
@@ -66,9 +67,8 @@ function highest(series, samples) {
  * @param {Sample[]} samples
  */
 export function sparkline(series, samples) {
-  const active = series.filter((one) => highest([one], samples) > 0);
   const floor = svg("path", { class: "grid", d: `M0,${SIZE}h${SIZE}` });
-  const drawing = shapes(active, samples, SPANS[0], highest(active, samples) * 1.1);
+  const drawing = shapes(series, samples, SPANS[0], highest(series, samples) * 1.1);
   return svg("svg", { ...CANVAS, "aria-hidden": "true" }, floor, ...drawing);
 }
 

@@ -1,7 +1,7 @@
 // Shows the view that the address names, and asks for the server's status once a second.
 
 /** @import { RulePage, Status } from "./types.js" */
-import { Refusal, describe, hasToken, manageToken, request } from "./api.js";
+import { Failure, describe, hasToken, manageToken, request } from "./api.js";
 import { showCounters } from "./counters.js";
 import { byId, fill, html, refill } from "./dom.js";
 import { showExplanation } from "./explain.js";
@@ -86,7 +86,8 @@ async function poll() {
     past.add(status);
     if (!paused) await showStatus(status);
   } catch (error) {
-    showLink(error instanceof Refusal ? "Locked" : "Offline", "bad");
+    const locked = error instanceof Failure && (error.status === 401 || error.status === 403);
+    showLink(locked ? "Locked" : "Offline", "bad");
     showOutage(describe(error));
   }
   setTimeout(poll, POLL_MS);
