@@ -1,5 +1,7 @@
 //! rustls configurations from PEM files. Keys may be PKCS#8, PKCS#1 or SEC1.
 
+mod verifiers;
+
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -8,20 +10,15 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig,
-    SignatureScheme,
-    client::{
-        WebPkiServerVerifier,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_name,
-    },
+    ClientConfig, RootCertStore, ServerConfig,
+    client::WebPkiServerVerifier,
     crypto::{CryptoProvider, ring},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-    server::{
-        ParsedCertificate, WebPkiClientVerifier,
-        danger::{ClientCertVerified, ClientCertVerifier},
-    },
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
+    sign::{CertifiedKey, SingleCertAndKey},
 };
+
+use self::verifiers::{ClientVerifier, ServerVerifier};
 
 /// A certificate chain and its private key.
 #[derive(Clone, Debug)]
@@ -54,13 +51,9 @@ impl ServerFiles {
     pub fn load(&self) -> Result<ServerConfig> {
         let verifier = match &self.client_ca {
             Some(ca) => {
-                let mut roots = RootCertStore::empty();
-                trust(&mut roots, ca)?;
-                let chain = WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?;
-                match self.client_san.clone() {
-                    Some(san) => Arc::new(NamedClient { chain, san }),
-                    None => chain,
-                }
+                let trusted = authorities(ca)?;
+                let chain = WebPkiClientVerifier::builder_with_provider(roots(&trusted).into(), provider()).build()?;
+                Arc::new(ClientVerifier { chain, trusted, san: self.client_san.clone() })
             }
             None => {
                 ensure!(self.client_san.is_none(), "a client's SAN cannot be checked without a client CA");
@@ -68,8 +61,7 @@ impl ServerFiles {
             }
         };
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-        let builder = builder.with_client_cert_verifier(verifier);
-        let mut config = self.identity.load(|chain, key| builder.with_single_cert(chain, key))?;
+        let mut config = builder.with_client_cert_verifier(verifier).with_cert_resolver(self.identity.load()?);
         config.alpn_protocols = vec![b"h2".to_vec()];
         Ok(config)
     }
@@ -82,37 +74,36 @@ impl ServerFiles {
 impl ClientFiles {
     /// Reads the files, so call it at each connect to follow a rotation. The configuration has no ALPN protocols.
     pub fn load(&self) -> Result<ClientConfig> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        let mut trusted = rustls_native_certs::load_native_certs().certs;
         if let Some(ca) = &self.ca {
-            trust(&mut roots, ca)?;
+            trusted.extend(authorities(ca)?);
         }
+        let roots = roots(&trusted);
         ensure!(!roots.is_empty(), "the system has no root certificates, and no CA file is set");
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build()?;
+        let chain = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build()?;
+        let verifier = ServerVerifier { chain, trusted, any_name: self.skip_hostname_verification };
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-        let builder = if self.skip_hostname_verification {
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyName(verifier)))
-        } else {
-            builder.with_webpki_verifier(verifier)
-        };
-        match &self.identity {
-            Some(identity) => identity.load(|chain, key| builder.with_client_auth_cert(chain, key)),
-            None => Ok(builder.with_no_client_auth()),
-        }
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        Ok(match &self.identity {
+            Some(identity) => builder.with_client_cert_resolver(identity.load()?),
+            None => builder.with_no_client_auth(),
+        })
     }
 }
 
 impl Identity {
-    fn load<C>(
-        &self,
-        build: impl FnOnce(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) -> Result<C, rustls::Error>,
-    ) -> Result<C> {
+    fn load(&self) -> Result<Arc<SingleCertAndKey>> {
         let (cert, key) = (self.cert.display(), self.key.display());
         let chain = certificates(&self.cert)?;
         // The parser's error can quote a line of the file, which is a secret.
         let parsed = PrivateKeyDer::from_pem_slice(&read(&self.key)?).ok();
         let parsed = parsed.with_context(|| format!("{key} holds no unencrypted PEM private key"))?;
-        build(chain, parsed).with_context(|| format!("cannot use the key in {key} with the certificate in {cert}"))
+        let signer = provider().key_provider.load_private_key(parsed);
+        let signer = signer.with_context(|| format!("cannot use the key in {key}"))?;
+        // rustls's own comparison refuses X.509 version 1, which `openssl x509 -req` writes and peers accept.
+        let paired = signer.public_key().is_some_and(|public| chain[0].windows(public.len()).any(|it| it == &*public));
+        ensure!(paired, "cannot use the key in {key} with the certificate in {cert}, which is for another key");
+        Ok(Arc::new(CertifiedKey::new(chain, signer).into()))
     }
 }
 
@@ -133,89 +124,17 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     Ok(found)
 }
 
-fn trust(roots: &mut RootCertStore, path: &Path) -> Result<()> {
-    let (usable, _) = roots.add_parsable_certificates(certificates(path)?);
-    ensure!(usable > 0, "{} holds no usable CA certificate", path.display());
-    Ok(())
+fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let found = certificates(path)?;
+    ensure!(!roots(&found).is_empty(), "{} holds no usable CA certificate", path.display());
+    Ok(found)
 }
 
-/// The parts of a verifier that it leaves to the one that it wraps.
-macro_rules! verify_signatures_with {
-    ($inner:tt) => {
-        fn verify_tls12_signature(
-            &self,
-            message: &[u8],
-            cert: &CertificateDer<'_>,
-            signature: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, rustls::Error> {
-            self.$inner.verify_tls12_signature(message, cert, signature)
-        }
-
-        fn verify_tls13_signature(
-            &self,
-            message: &[u8],
-            cert: &CertificateDer<'_>,
-            signature: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, rustls::Error> {
-            self.$inner.verify_tls13_signature(message, cert, signature)
-        }
-
-        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            self.$inner.supported_verify_schemes()
-        }
-    };
+fn roots(trusted: &[CertificateDer<'static>]) -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(trusted.iter().cloned());
+    roots
 }
 
-#[derive(Debug)]
-struct AnyName(Arc<WebPkiServerVerifier>);
-
-impl ServerCertVerifier for AnyName {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        // rustls looks at the name last, so this error means that the chain is good.
-        match self.0.verify_server_cert(leaf, intermediates, name, ocsp, now) {
-            Err(rustls::Error::InvalidCertificate(
-                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
-            )) => Ok(ServerCertVerified::assertion()),
-            result => result,
-        }
-    }
-
-    verify_signatures_with!(0);
-}
-
-#[derive(Debug)]
-struct NamedClient {
-    chain: Arc<dyn ClientCertVerifier>,
-    san: String,
-}
-
-impl ClientCertVerifier for NamedClient {
-    fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.chain.root_hint_subjects()
-    }
-
-    fn verify_client_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        now: UnixTime,
-    ) -> Result<ClientCertVerified, rustls::Error> {
-        let verified = self.chain.verify_client_cert(leaf, intermediates, now)?;
-        if let Ok(name) = ServerName::try_from(self.san.as_str()) {
-            verify_server_name(&ParsedCertificate::try_from(leaf)?, &name)?;
-        } else if !webpki::EndEntityCert::try_from(leaf).is_ok_and(|it| it.valid_uri_names().any(|uri| uri == self.san))
-        {
-            return Err(CertificateError::NotValidForName.into());
-        }
-        Ok(verified)
-    }
-
-    verify_signatures_with!(chain);
-}
+#[cfg(test)]
+mod tests;
