@@ -4,6 +4,9 @@
 //! from which Prometheus, statsd, `/stats` and the dashboard read. Other modules put their metrics in the
 //! `prometheus` crate's default registry, which is exported along with the ledger.
 
+mod call_log;
+mod call_text;
+mod dotted;
 mod hits;
 mod latency;
 mod ledger;
@@ -89,7 +92,7 @@ impl Telemetry {
     /// The body of `/stats`: a `name: value` line for each counter, under its statsd name. Names that callers
     /// chose are left out unless `callers_values` is true.
     pub fn stats(&self, callers_values: bool) -> String {
-        statsd::listing(&self.collect(), callers_values)
+        dotted::listing(&self.collect(), callers_values)
     }
 
     /// Keeps the ledger up to date. Never returns.

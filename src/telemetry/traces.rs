@@ -1,38 +1,25 @@
-//! A span for each call, in Envoy's trace, sent by OTLP.
+//! A span for each call, in Envoy's trace.
 
-use std::{
-    fmt::Debug,
-    sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
-};
+mod export;
+
+use std::time::Duration;
 
 use anyhow::Context as _;
-use bytes::Bytes;
-use http::{HeaderMap, Request, Response};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::HttpsConnectorBuilder;
-use hyper_util::{
-    client::legacy::{Client, connect::Connect},
-    rt::TokioExecutor,
-};
+use http::HeaderMap;
 use opentelemetry::{
     Context, KeyValue, SpanId, TraceFlags, TraceId,
     propagation::TextMapPropagator,
     trace::{Span as _, SpanContext, SpanKind, Status, TraceContextExt, TraceState, Tracer, TracerProvider},
 };
-use opentelemetry_http::{HeaderExtractor, HttpClient, HttpError};
-use opentelemetry_otlp::{WithExportConfig, WithHttpConfig, WithTonicConfig};
+use opentelemetry_http::HeaderExtractor;
 use opentelemetry_sdk::{
     Resource,
-    error::{OTelSdkError, OTelSdkResult},
     propagation::TraceContextPropagator,
-    trace::{Sampler, SdkTracer, SdkTracerProvider, Span, SpanData, SpanExporter},
+    trace::{Sampler, SdkTracer, SdkTracerProvider, Span},
 };
-use tokio::runtime::Handle;
-use tonic::transport::{Certificate, ClientTlsConfig, Identity};
-use tracing::warn;
 
-use super::recorder::{descriptors_text, domain_text, verdict};
+use self::export::Exporter;
+use super::call_text::{descriptors_text, domain_text, verdict};
 use crate::{
     call::Call,
     limit::Keyword,
@@ -41,9 +28,6 @@ use crate::{
 };
 
 const SPAN_NAME: &str = "envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
-
-/// The most bytes in a collector's reply.
-const MAX_REPLY: usize = 1 << 20;
 
 /// The longest that queued spans hold up the exit.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
@@ -79,16 +63,7 @@ pub(super) struct Traces(SdkTracerProvider);
 
 impl Traces {
     pub fn start(config: &Config) -> anyhow::Result<Self> {
-        let otlp = match config.protocol {
-            Protocol::Http => over_http(config),
-            Protocol::Grpc => over_grpc(config),
-        };
-        let exporter = Exporter {
-            otlp: otlp.context("cannot export traces")?,
-            runtime: Handle::current(),
-            timeout: config.timeout,
-            failing: AtomicBool::new(false),
-        };
+        let exporter = Exporter::new(config).context("cannot export traces")?;
         let instance = config.service_instance_id.clone().unwrap_or_else(|| format!("{:032x}", rand::random::<u128>()));
         let resource = Resource::builder()
             .with_service_name(config.service_name.clone())
@@ -146,70 +121,4 @@ fn b3_parent(headers: &HeaderMap) -> Option<SpanContext> {
     let flags = TraceFlags::default().with_sampled(matches!(sampled, Some("1" | "d" | "true")));
     let (trace, span) = (TraceId::from_hex(trace).ok()?, SpanId::from_hex(span).ok()?);
     Some(SpanContext::new(trace, span, flags, true, TraceState::NONE)).filter(SpanContext::is_valid)
-}
-
-fn over_grpc(config: &Config) -> anyhow::Result<opentelemetry_otlp::SpanExporter> {
-    let mut builder = opentelemetry_otlp::SpanExporter::builder().with_tonic().with_timeout(config.timeout);
-    if let Some(files) = &config.tls {
-        let mut tls = match &files.ca {
-            Some(ca) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(std::fs::read(ca)?)),
-            None => ClientTlsConfig::new().with_native_roots(),
-        };
-        if let Some(tls::Identity { cert, key }) = &files.identity {
-            tls = tls.identity(Identity::from_pem(std::fs::read(cert)?, std::fs::read(key)?));
-        }
-        builder = builder.with_tls_config(tls);
-    }
-    Ok(builder.with_endpoint(&config.endpoint).build()?)
-}
-
-fn over_http(config: &Config) -> anyhow::Result<opentelemetry_otlp::SpanExporter> {
-    let (builder, client) =
-        (opentelemetry_otlp::SpanExporter::builder().with_http(), Client::builder(TokioExecutor::new()));
-    let builder = match &config.tls {
-        Some(files) => {
-            let connector = HttpsConnectorBuilder::new().with_tls_config(files.load()?).https_only().enable_http1();
-            builder.with_http_client(Hyper(client.build(connector.build())))
-        }
-        None => builder.with_http_client(Hyper(client.build_http())),
-    };
-    let builder = builder.with_protocol(opentelemetry_otlp::Protocol::HttpBinary).with_timeout(config.timeout);
-    Ok(builder.with_endpoint(&config.endpoint).build()?)
-}
-
-#[derive(Debug)]
-struct Hyper<C>(Client<C, Full<Bytes>>);
-
-#[async_trait::async_trait]
-impl<C: Connect + Clone + Debug + Send + Sync + 'static> HttpClient for Hyper<C> {
-    async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
-        let (head, body) = self.0.request(request.map(Full::new)).await?.into_parts();
-        Ok(Response::from_parts(head, Limited::new(body, MAX_REPLY).collect().await?.to_bytes()))
-    }
-}
-
-/// The SDK exports from a plain thread and keeps failures to itself. This lends it a runtime, and logs them.
-#[derive(Debug)]
-struct Exporter {
-    otlp: opentelemetry_otlp::SpanExporter,
-    runtime: Handle,
-    timeout: Duration,
-    failing: AtomicBool,
-}
-
-impl SpanExporter for Exporter {
-    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
-        let export = async { tokio::time::timeout(self.timeout, self.otlp.export(batch)).await };
-        let result = self.runtime.block_on(export).unwrap_or(Err(OTelSdkError::Timeout(self.timeout)));
-        match (&result, self.failing.swap(result.is_err(), Ordering::Relaxed)) {
-            (Err(error), false) => warn!("cannot export traces; check OTEL_EXPORTER_OTLP_ENDPOINT: {error}"),
-            (Ok(()), true) => warn!("traces are being exported again"),
-            _ => {}
-        }
-        result
-    }
-
-    fn set_resource(&mut self, resource: &Resource) {
-        self.otlp.set_resource(resource);
-    }
 }
