@@ -14,7 +14,7 @@ use tokio::{
     time::sleep,
 };
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use crate::{
     admin,
@@ -33,10 +33,25 @@ const DRAIN_DELAY: Duration = Duration::from_secs(5);
 /// What calls in flight get at a shutdown, beyond the longest hold.
 const LAST_CALLS: Duration = Duration::from_secs(2);
 
+/// The exit code of a server that failed, as of any command that could not do its job.
+const FAILED: i32 = 2;
+
 /// Serves until a signal ends it. The calling thread becomes the control thread, which answers no calls.
+///
+/// When the log is JSON, an error is its last line and ends the process, since the caller would print plain text.
 pub fn serve(args: Args) -> Result<()> {
-    let settings = args.resolve()?;
-    let _flush = logs::start(settings.logs)?;
+    let log = args.logs();
+    let flush = logs::start(log)?;
+    let result = args.resolve().and_then(serve_with);
+    if let (Err(error), logs::Format::Json) = (&result, log.format) {
+        error!("{error:#}");
+        drop(flush);
+        std::process::exit(FAILED);
+    }
+    result
+}
+
+fn serve_with(settings: Settings) -> Result<()> {
     introduce(&settings);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(run(settings));

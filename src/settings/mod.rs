@@ -53,7 +53,6 @@ pub struct Settings {
     pub server: server::Config,
     pub admin: admin::Config,
     pub lifecycle: Lifecycle,
-    pub logs: logs::Config,
     pub telemetry: crate::telemetry::Config,
     pub prometheus: Option<scrape::Config>,
     pub statsd: Option<statsd::Config>,
@@ -72,6 +71,11 @@ pub struct Args(Given);
 pub struct KeyArgs(Given);
 
 impl Args {
+    /// Never fails, so that the log can report the other settings. [`Args::resolve`] names any mistake in these.
+    pub fn logs(&self) -> logs::Config {
+        telemetry::logs(&mut Reader::new(&self.0, &[telemetry::LOGS]))
+    }
+
     /// The error lists every bad setting.
     pub fn resolve(&self) -> anyhow::Result<Settings> {
         self.resolve_as(Persona::of_this_process())
@@ -79,6 +83,7 @@ impl Args {
 
     fn resolve_as(&self, persona: Persona) -> anyhow::Result<Settings> {
         let mut reader = Reader::new(&self.0, SERVER_GROUPS);
+        telemetry::logs(&mut reader);
         let (limiter, mut store) = limits::read(&reader, persona);
         store.redis = redis::main(&mut reader, persona);
         store.per_second_redis = redis::per_second(&mut reader);
@@ -90,7 +95,6 @@ impl Args {
             store,
             admin: listeners::admin(&reader),
             lifecycle: listeners::lifecycle(&reader),
-            logs: telemetry::logs(&mut reader),
             telemetry: telemetry::recording(&mut reader),
             prometheus: telemetry::prometheus(&reader),
             statsd: telemetry::statsd(&mut reader, persona),

@@ -1,6 +1,9 @@
 //! Where the rules come from.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use super::{
     client_tls,
@@ -9,6 +12,7 @@ use super::{
 };
 use crate::{
     limit::Keyword,
+    rules::files,
     sources::{Backoff, Config, Origin, XdsConfig, XdsTls},
 };
 
@@ -26,6 +30,9 @@ settings! {
     RUNTIME_SUBDIRECTORY: String;
     /// See RUNTIME_ROOT.
     RUNTIME_APPDIRECTORY: String = "config";
+    /// Also look beside that folder for rules named after it, such as config.yaml for config. Changes are noticed
+    /// either way.
+    RUNTIME_WATCH_ROOT: bool = "true";
     /// FILE, or GRPC_XDS_SOTW to take the rules from a control plane.
     CONFIG_TYPE: Word<Kind> = "FILE";
 }
@@ -93,21 +100,48 @@ pub fn start_without_rules(reader: &Reader) -> bool {
 
 pub fn sources(reader: &mut Reader) -> Config {
     let origin = match reader.get(&CONFIG_TYPE).0 {
-        Kind::File => Origin::Files(reader.given(&RULES).unwrap_or_else(|| runtime_folder(reader))),
+        Kind::File => Origin::Files(reader.given(&RULES).unwrap_or_else(|| runtime_path(reader))),
         Kind::Xds => Origin::Xds(Box::new(xds(reader))),
     };
     Config { origin, overlay: reader.given(&RULES_OVERLAY), merge_domains: reader.get(&MERGE_DOMAIN_CONFIG) }
 }
 
-fn runtime_folder(reader: &mut Reader) -> PathBuf {
+fn runtime_path(reader: &mut Reader) -> PathBuf {
     // A leading slash does not start afresh, as it would in a plain join.
-    let parts = [RUNTIME_SUBDIRECTORY, RUNTIME_APPDIRECTORY].map(|part| reader.get(&part));
-    let folder = parts.iter().fold(reader.get(&RUNTIME_ROOT), |path, part| path.join(part.trim().trim_matches('/')));
-    let chosen = [RUNTIME_ROOT.spec, RUNTIME_SUBDIRECTORY.spec].iter().any(|spec| reader.has(spec));
-    if !chosen && !folder.exists() {
+    let [subdirectory, app] =
+        [RUNTIME_SUBDIRECTORY, RUNTIME_APPDIRECTORY].map(|part| reader.get(&part).trim().trim_matches('/').to_owned());
+    let parent = reader.get(&RUNTIME_ROOT).join(&subdirectory);
+    let folder = parent.join(&app);
+    if !reader.has(&RUNTIME_ROOT.spec) && subdirectory.is_empty() && !folder.exists() {
         reader.problem("there are no rules: name a file or a folder with --rules or RULES");
     }
-    folder
+    if subdirectory.is_empty() || !reader.get(&RUNTIME_WATCH_ROOT) {
+        return folder;
+    }
+    match places_named(&app, &parent).as_slice() {
+        [] => folder,
+        [only] => only.clone(),
+        places => {
+            reader.problem(format!(
+                "under RUNTIME_WATCH_ROOT the rules lie in several places, {places:?}, and only one can be read: move \
+                 them all into {folder:?}, or name the right file or folder with RULES"
+            ));
+            folder
+        }
+    }
+}
+
+/// The entries of `parent` that are or hold rule files, and are called `app`, or that with a dot and any ending.
+/// envoyproxy/ratelimit reads them all when it watches the root.
+fn places_named(app: &str, parent: &Path) -> Vec<PathBuf> {
+    let place = |file: &Path| {
+        let name = file.strip_prefix(parent).ok()?.iter().next()?;
+        let ending = name.to_str()?.strip_prefix(app)?;
+        (ending.is_empty() || ending.starts_with('.')).then(|| parent.join(name))
+    };
+    let mut places: Vec<_> = files::list(parent).iter().filter_map(|(file, _)| place(file)).collect();
+    places.dedup();
+    places
 }
 
 fn xds(reader: &mut Reader) -> XdsConfig {

@@ -134,6 +134,40 @@ fn a_mistake_in_a_feature_that_is_off_is_only_a_warning() {
     assert!(problems(&format!("{flags} --use-prometheus")).starts_with("3 settings are wrong"));
 }
 
+#[test]
+fn every_variable_for_memcached_is_named_as_ignored() {
+    let warnings = resolve("--memcache-tls true --memcache-max-idle-conns 2").warnings.join("\n");
+    assert!(warnings.contains("MEMCACHE_TLS is ignored") && warnings.contains("MEMCACHE_MAX_IDLE_CONNS is ignored"));
+}
+
+#[test]
+fn rules_beside_the_runtime_folder_are_never_lost_in_silence() {
+    for (files, watch_root, expected) in [
+        (&["config/a.yaml", "config/b.yaml", "config.bak/a.yaml", "configs/a.yaml"][..], true, Some("config")),
+        (&["config.yaml", "other.yaml"], true, Some("config.yaml")),
+        (&["config.d/a.yaml", "config.d/b.yaml"], true, Some("config.d")),
+        (&["config.yaml", "config/a.yaml"], false, Some("config")),
+        (&["config.yaml", "config/a.yaml"], true, None),
+    ] {
+        let root = tempfile::tempdir().unwrap();
+        let parent = root.path().join("app");
+        for file in files.iter().map(|file| parent.join(file)) {
+            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+            std::fs::write(file, "").unwrap();
+        }
+        let root = root.path().display();
+        let flags =
+            format!("--rules= --runtime-root={root} --runtime-subdirectory=app --runtime-watch-root={watch_root}");
+        match expected {
+            Some(name) => {
+                let origin = resolve(&flags).sources.origin;
+                assert!(matches!(&origin, sources::Origin::Files(path) if *path == parent.join(name)), "{origin:?}");
+            }
+            None => assert!(problems(&flags).contains("several places"), "{files:?}"),
+        }
+    }
+}
+
 /// Run with `UPDATE_DOCS=1` to write the page's tables afresh.
 #[test]
 fn the_manual_has_what_the_help_has() {

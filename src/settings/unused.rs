@@ -4,8 +4,6 @@ use super::table::{Group, Reader, settings};
 
 settings! {
     MOOT = "Not needed";
-    /// Rules are reloaded however they change.
-    RUNTIME_WATCH_ROOT: String;
     /// Dot files are always skipped.
     RUNTIME_IGNOREDOTFILES: String;
     /// A key expires a second after its counter is whole again.
@@ -48,6 +46,20 @@ settings! {
     MEMCACHE_HOST_PORT: String;
     /// memcached is not supported.
     MEMCACHE_SRV: String;
+    /// memcached is not supported.
+    MEMCACHE_SRV_REFRESH: String;
+    /// memcached is not supported.
+    MEMCACHE_MAX_IDLE_CONNS: String;
+    /// memcached is not supported.
+    MEMCACHE_TLS: String;
+    /// memcached is not supported.
+    MEMCACHE_TLS_CACERT: String;
+    /// memcached is not supported.
+    MEMCACHE_TLS_CLIENT_CERT: String;
+    /// memcached is not supported.
+    MEMCACHE_TLS_CLIENT_KEY: String;
+    /// memcached is not supported.
+    MEMCACHE_TLS_SKIP_HOSTNAME_VERIFICATION: String;
 }
 
 /// Whether a group is one of these two, which the help leaves out.

@@ -41,6 +41,19 @@ fn every_bad_setting_is_reported_at_once_and_no_secret_with_it() {
 }
 
 #[test]
+fn a_fatal_error_is_json_when_the_log_is() {
+    for (variable, expected) in [(("MAX_HOLD", "10"), "MAX_HOLD="), (("RULES", "/no/such/rules"), "cannot be loaded")] {
+        let (success, text) = output(&[], &[("LOG_FORMAT", "json"), variable]);
+        let lines: Vec<serde_json::Value> = text.lines().map(|line| serde_json::from_str(line).expect(line)).collect();
+        let last = lines.last().unwrap();
+        assert!(
+            !success && last["level"] == "error" && last["@message"].as_str().unwrap().contains(expected),
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn the_help_has_all_that_the_manual_has_and_no_secret() {
     let (success, help) = output(&["--help"], &SECRETS);
     assert!(success && !help.contains("hunter2"), "{help}");
