@@ -9,6 +9,7 @@ local algorithms = {}
 ---@param plain integer
 ---@param keep integer
 ---@param veto integer
+---@param trial integer
 ---@param last integer
 ---@param cost number
 ---@param receipt number
@@ -21,8 +22,8 @@ local algorithms = {}
 ---@param finish number
 ---@param after number
 ---@return Term
-local function term(algorithm, plain, keep, veto, last, cost, receipt, expires, patience, rate, period, capacity, start,
-                    finish, after)
+local function term(algorithm, plain, keep, veto, trial, last, cost, receipt, expires, patience, rate, period, capacity,
+                    start, finish, after)
   -- Redis runs the whole script for every batch, so only the algorithms in use are loaded.
   local step = algorithms[algorithm]
   if not step then
@@ -33,7 +34,7 @@ local function term(algorithm, plain, keep, veto, last, cost, receipt, expires, 
     algorithms[algorithm] = step
   end
   return {
-    step = step, plain = plain == 1, keep = keep, veto = veto == 1, last = last == 1,
+    step = step, plain = plain == 1, keep = keep, veto = veto == 1, trial = trial == 1, last = last == 1,
     cost = cost, receipt = receipt, expires = expires, patience = patience,
     rate = rate, period = period, capacity = capacity, start = start, finish = finish, after = after,
   }
@@ -65,7 +66,9 @@ local function decide(now, terms, steps, count, counters, out)
 
     local fits, left, reset, receipt, whole_at, new_a, new_b, new_c = t.step(t, now, cost, keep > 0, a, b, c)
     local code = fits and 1 or 0
-    if whole_at then
+    if whole_at and t.trial then
+      reset = select(3, t.step(t, now, 0, false, a, b, c))
+    elseif whole_at then
       counters[n - 3], counters[n - 2], counters[n - 1], counters[n] = whole_at, new_a, new_b, new_c
       if cost > 0 then
         code = code + 2

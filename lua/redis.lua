@@ -19,7 +19,7 @@ if now == 0 then
   now = time[1] * 1000000 + time[2]
 end
 
-local TERM, TERM_BYTES = "<BBBBBdddddddddd", 85
+local TERM, TERM_BYTES = "<BBBBBBdddddddddd", 86
 local terms = {} ---@type Term[]
 for i = 1, (#packed - 8) / TERM_BYTES do
   local term = driver.term(unpack_bytes(TERM, packed, at + (i - 1) * TERM_BYTES))

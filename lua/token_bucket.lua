@@ -4,7 +4,7 @@
 
 local muldiv = require("muldiv")
 
-local floor, max, min = math.floor, math.max, math.min
+local floor, max = math.floor, math.max
 
 --- No wait is reported as longer than these 100 years, which keeps times exact.
 local LONGEST = 3153600000000000
@@ -77,6 +77,12 @@ end
 
 ---@type Step
 return function(term, now, cost, force, at, whole, part, queue)
+  -- The debt is one further bucket at most, also when the limit has been lowered since.
+  local capacity = term.capacity
+  local most = capacity < 2 ^ 52 and 2 * capacity or 2 ^ 53
+  if whole >= most then
+    whole, part = most, 0
+  end
   -- After the clock steps back, the bucket stands still until the clock has caught up.
   if now > at then
     if whole + part > 0 then
@@ -91,15 +97,12 @@ return function(term, now, cost, force, at, whole, part, queue)
     whole, part = give_back(term, -cost, at, whole, part, queue)
   end
 
-  local capacity = term.capacity
   local left = capacity - whole - (part > 0 and 1 or 0)
   local need = cost > 0 and cost or 1
   local backlog, turn = time_for(term, whole, part)
   local queued = cost > 0 and queue
   local fits = cost < 0 or (need <= left and not (queued and queued.too_early(term, backlog) > 0))
   if cost > 0 and (fits or force) then
-    -- The debt is one further bucket at most.
-    local most = fits and capacity or min(2 * capacity, 2 ^ 53)
     if cost < most - whole then
       whole, changed = whole + cost, true
     elseif whole < most then

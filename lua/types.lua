@@ -7,6 +7,7 @@
 ---@field plain boolean The counter is a plain integer whose key names its window.
 ---@field keep integer What becomes of the cost if the call is refused: 0 given back, 1 kept, 2 kept if it did not fit.
 ---@field veto boolean If the cost does not fit, the call is refused.
+---@field trial boolean Nothing is charged, even if it fits.
 ---@field last boolean The call ends with this step.
 ---@field cost number 0 only looks. Below 0, it is given back.
 ---@field receipt number Above 0: the cost is given back only as far as the charge with this receipt still weighs.

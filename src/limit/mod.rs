@@ -113,6 +113,11 @@ impl Limit {
         }
     }
 
+    /// The rate and capacity: what a reload can change while the counter stays.
+    pub fn size(&self) -> (u64, u64) {
+        (self.rate, self.capacity())
+    }
+
     /// Appends what tells this limit's counter from the others of its descriptor, such as `f10m` or
     /// `s1d@Asia/Shanghai`. The size is left out, so that changing it keeps what was used. Part of the stored format.
     pub fn write_identity(&self, out: &mut Vec<u8>) {

@@ -70,7 +70,7 @@ impl Leases {
         let mut state = self.0.lock();
         for ((op, slot), check) in plan.ops.iter().zip(&mut plan.slots).zip(&mut plan.checks) {
             let (counter, Action::Take(Take { cost: cost @ 1.., .. })) = (&op.counter, op.action) else { continue };
-            if !counter.limit.lease || counter.limit.algorithm == Algorithm::LeakyBucket {
+            if !counter.limit.lease || counter.limit.algorithm == Algorithm::LeakyBucket || !counter.has_short_key() {
                 continue;
             }
             let Some(lease) = state.lease(counter, now) else { continue };
@@ -95,7 +95,7 @@ impl Leases {
 
 impl State {
     fn lease(&mut self, counter: &Counter, now: Instant) -> Option<&mut Lease> {
-        let size = (counter.limit.rate, counter.limit.capacity());
+        let size = counter.limit.size();
         if !self.counters.contains_key(&counter.key) {
             if self.swept.is_none_or(|swept| now > swept + LIFE) {
                 self.swept = Some(now);
@@ -174,7 +174,7 @@ async fn hold_block(limiter: Arc<Inner>, counter: Counter, size: u64) {
         // Timed from before the store's decision, so it ends before the window does.
         let window_left = Duration::from_micros(outcome.receipt.saturating_sub(outcome.now));
         let mut ends = asked + if counter.limit.algorithm.is_bucket() { LIFE } else { LIFE.min(window_left) };
-        if lease.size != (counter.limit.rate, counter.limit.capacity()) {
+        if lease.size != counter.limit.size() {
             ends = asked;
         }
         lease.blocks.push(Block { id, tokens: size, outcome, size, asked, ends });

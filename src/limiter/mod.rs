@@ -173,7 +173,11 @@ impl Limiter {
         if plan.may_lease && shared.is_remote() {
             leases.draw(&mut plan, began, &self.0);
         }
+        let on_trial = plan.may_queue && !store.is_one_script(&plan.ops) && plan.put_turns_on_trial();
         store.run(&plan.ops, &mut plan.slots, deadline).await;
+        if on_trial && plan.end_trials() {
+            Box::pin(store.run(&plan.ops, &mut plan.slots, deadline)).await;
+        }
         if let Some((refusals, asked)) = refusals {
             refusals.learn(&plan, asked, || shared.store.clock.now());
         }
@@ -224,7 +228,7 @@ impl Inner {
         let Limit { rate, burst, .. } = counter.limit;
         Counter {
             limit: Limit { rate: share(rate), burst: burst.map(share), ..counter.limit.clone() },
-            ..counter.clone()
+            ..counter.with_short_key()
         }
     }
 
@@ -254,7 +258,7 @@ impl Inner {
         }
         let this = self.clone();
         let undone = self.chores.spawn(async move { this.give_back(&remote_ops).await });
-        let results = match deadline.at {
+        let results = match self.store.end_of(deadline) {
             Some(at) => time::timeout_at(at, undone).await.ok(),
             None => Some(undone.await),
         };

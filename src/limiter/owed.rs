@@ -34,7 +34,7 @@ struct State {
 struct Debt {
     counter: Counter,
     cost: u64,
-    /// The end of its window, after which it no longer counts.
+    /// From then on it no longer counts.
     expires: Micros,
 }
 
@@ -51,7 +51,7 @@ impl Owed {
         }
         let now = limiter.store.now();
         let mut state = self.0.lock();
-        state.add(Debt { counter: counter.clone(), cost, expires: counter.window_end(now) }, now);
+        state.add(Debt { counter: counter.clone(), cost, expires: counter.weighs_until(cost, now) }, now);
         if !std::mem::replace(&mut state.settling, true) {
             limiter.chores.spawn(settle(limiter.clone()));
         }
@@ -64,7 +64,10 @@ impl State {
         let is_full = self.debts.len() >= MAX_COUNTERS || self.key_bytes + key.len() > MAX_KEY_BYTES;
         match self.debts.get_mut(key) {
             _ if debt.expires <= now => METRICS.usage_expired.inc_by(debt.cost as f64),
-            Some(known) if known.expires > now => known.cost = known.cost.saturating_add(debt.cost),
+            Some(known) if known.expires > now => {
+                known.cost = known.cost.saturating_add(debt.cost);
+                known.expires = known.expires.max(known.counter.weighs_until(known.cost, now));
+            }
             Some(known) => METRICS.usage_expired.inc_by(std::mem::replace(known, debt).cost as f64),
             None if is_full => METRICS.usage_overflow.inc_by(debt.cost as f64),
             None => {

@@ -1,9 +1,9 @@
 //! From a call and the rules to the counters that it touches, and at what cost.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
-use super::{Error, MAX_DESCRIPTORS, Options, Status};
+use super::{Error, MAX_DESCRIPTORS, Options, Status, verdict::Verdict};
 use crate::{
     call::{Call, Descriptor, Override},
     limit::{Algorithm, Charge, FailurePolicy, Limit, Micros, Unit, Window},
@@ -98,6 +98,7 @@ impl Plan {
                 continue;
             }
 
+            let all_limits = limits;
             let mut limits = limits.iter().enumerate().filter(|(_, limit)| !is_replaced(limit)).peekable();
             let in_quota = options.quota_mode || (rule.is_some_and(|rule| rule.quota_mode) && limits.peek().is_some());
             self.quota_size += usize::from(in_quota);
@@ -115,9 +116,11 @@ impl Plan {
 
             let identity = Identity { domain: &call.domain, descriptor, found };
             identity.write(&mut stem);
+            // The reference's key does not tell a rule's limits apart, so it can stand for only one of them.
+            let sharing = |limit| options.share_reference_counters && identity.fits_reference(limit);
+            let shared = all_limits.iter().position(sharing);
             for (position, limit) in limits {
-                // The reference has one limit for each rule, so its key can stand for the first one only.
-                let shared = options.share_reference_counters && position == 0 && identity.fits_reference(limit);
+                let shared = shared == Some(position);
                 let key = if shared { identity.reference_key(keys) } else { keys.key(&stem, limit) };
                 let keep = keep(limit, descriptor, call, options);
                 let action = match role {
@@ -146,6 +149,39 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    /// A turn in a leaky bucket cannot be given back once another is taken after it. So where charges may have to be
+    /// undone, turns are only tried at first, or a flood of refused calls would fill the bucket. Returns whether any are.
+    pub fn put_turns_on_trial(&mut self) -> bool {
+        let mut uses = HashMap::<_, usize>::default();
+        self.ops.iter().for_each(|op| *uses.entry(op.counter.key.clone()).or_default() += 1);
+        let mut any = false;
+        for Op { counter, action } in &mut self.ops {
+            // A trial would hide its cost from the same counter's later ops.
+            if let Action::Take(take @ Take { keep: Keep::Never, cost: 1.., .. }) = action
+                && counter.limit.algorithm == Algorithm::LeakyBucket
+                && uses[&counter.key] == 1
+            {
+                (take.trial, any) = (true, true);
+            }
+        }
+        any
+    }
+
+    /// Unless the call is refused, makes the turns that fitted pending again, to be taken. Returns whether any are.
+    pub fn end_trials(&mut self) -> bool {
+        let passes = self.verdict() == Verdict::Pass;
+        for (op, slot) in self.ops.iter_mut().zip(&mut self.slots) {
+            if let Action::Take(take) = &mut op.action
+                && std::mem::take(&mut take.trial)
+                && passes
+                && slot.outcome().is_some_and(|outcome| outcome.fits)
+            {
+                *slot = Slot::Pending;
+            }
+        }
+        self.slots.iter().any(Slot::is_pending)
     }
 
     pub fn set_patience(&mut self, patience: Micros) {

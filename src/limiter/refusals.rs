@@ -18,8 +18,6 @@ use crate::{
 const PERIOD: Micros = 100_000;
 const SHARDS: usize = 64;
 const SHARD_SIZE: usize = 256;
-/// Only a key in the reference's format can be longer.
-const MAX_KEY: usize = 1_024;
 /// Nothing is learnt from a larger call, since each of its keys is compared with all the others.
 const MAX_OPS: usize = 128;
 
@@ -84,7 +82,7 @@ impl Refusals {
         let refusal = memory.refusals.get(&counter.key[..]).filter(|_| memory.period == now / PERIOD)?;
         let wait = refusal.outcome.reset.checked_sub(now.checked_sub(refusal.asked)?).filter(|wait| *wait > 0)?;
         // Another cost would be refused with another wait, or not at all.
-        let same = refusal.size == (counter.limit.rate, counter.limit.capacity())
+        let same = refusal.size == counter.limit.size()
             && take.cost.max(1) == refusal.take.cost.max(1)
             && take.patience == refusal.take.patience
             && (take.cost > 0 || refusal.outcome.left <= 0);
@@ -99,8 +97,8 @@ impl Refusals {
                 (Action::Take(take), Slot::Done(outcome @ Outcome { fits: false, .. })) => {
                     // A counter that is in the call twice may have been refused because of the call itself.
                     let is_alone = || plan.ops.iter().filter(|op| op.counter.key == key).count() == 1;
-                    if key.len() <= MAX_KEY && plan.ops.len() <= MAX_OPS && is_alone() {
-                        let size = (counter.limit.rate, counter.limit.capacity());
+                    if counter.has_short_key() && plan.ops.len() <= MAX_OPS && is_alone() {
+                        let size = counter.limit.size();
                         self.remember(key, Refusal { size, take, outcome: *outcome, asked });
                     }
                 }

@@ -15,13 +15,13 @@ const MAX_COST: u64 = 1 << 53;
 /// An op without its key. Most steps of a batch have one of a few terms.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Term {
-    flags: [u8; 5],
+    flags: [u8; 6],
     amounts: [f64; 10],
 }
 
 impl Term {
     const PLAIN: usize = 1;
-    const LAST: usize = 4;
+    const LAST: usize = 5;
 
     /// The arguments of `term` in the driver.
     pub fn numbers(&self) -> impl Iterator<Item = f64> {
@@ -75,7 +75,7 @@ impl Step {
         ]
         .map(|amount| amount as f64);
         amounts[0] *= sign;
-        let flags = [algorithm, counter.shared.into(), take.keep as u8, take.veto.into(), 0];
+        let flags = [algorithm, counter.shared.into(), take.keep as u8, take.veto.into(), take.trial.into(), 0];
         Self { key, term: Term { flags, amounts } }
     }
 }
@@ -132,7 +132,7 @@ impl Batch {
 
     /// `ARGV` for `lua/redis.lua`. Without a time, the script asks the server.
     pub fn arguments(&self, now: Option<Micros>) -> [Bytes; 2] {
-        let mut terms = Vec::with_capacity(8 + self.terms.len() * 85);
+        let mut terms = Vec::with_capacity(8 + self.terms.len() * size_of::<Term>());
         terms.extend((now.unwrap_or(0) as f64).to_le_bytes());
         for term in &self.terms {
             terms.extend(term.flags);

@@ -77,6 +77,12 @@ impl Stem {
     }
 }
 
+pub fn hashed(key: &[u8]) -> Bytes {
+    let mut hash = Vec::new();
+    push_hash(Sha256::new().chain_update(key), &mut hash);
+    hash.into()
+}
+
 fn escape(bytes: &[u8], set: &'static AsciiSet, out: &mut Vec<u8>) {
     percent_encode(bytes, set).for_each(|piece| out.extend_from_slice(piece.as_bytes()));
 }

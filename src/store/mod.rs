@@ -10,7 +10,10 @@ mod op;
 pub mod redis;
 mod script;
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -31,7 +34,7 @@ pub struct Health {
     pub proven: bool,
     /// Some node is up.
     pub connected: bool,
-    /// Redis holds counters under another number of hash tags, so nothing is served.
+    /// Redis holds counters under another number of hash tags, and so is not used.
     pub misconfigured: bool,
     /// What is failing now, and why.
     pub faults: Vec<String>,
@@ -68,7 +71,7 @@ impl Shared {
         Health {
             proven: monitors().all(|monitor| monitor.is_proven()),
             connected: monitors().all(|monitor| monitor.is_connected()),
-            misconfigured: monitors().any(|monitor| monitor.misconfiguration().is_some()),
+            misconfigured: monitors().any(|monitor| monitor.is_misconfigured()),
             faults: monitors().flat_map(|monitor| monitor.faults()).collect(),
         }
     }
@@ -85,6 +88,10 @@ impl Deadline {
     /// For work that no caller waits for.
     pub fn none() -> Self {
         Self { began: Instant::now(), at: None }
+    }
+
+    fn within(self, timeout: Duration) -> Instant {
+        self.at.map_or(self.began + timeout, |at| at.min(self.began + timeout))
     }
 }
 
@@ -125,6 +132,16 @@ impl Store {
     /// An estimate of the store's time.
     pub fn now(&self) -> Micros {
         self.shared.backends.first().map_or_else(|| self.shared.clock.now(), |backend| backend.now())
+    }
+
+    /// When a call's wait for Redis ends at the latest. The embedded store has no wait.
+    pub fn end_of(&self, deadline: Deadline) -> Option<Instant> {
+        self.shared.backends.iter().map(|backend| deadline.within(backend.config.timeout)).max()
+    }
+
+    /// Whether [`Store::run`] would decide these ops together, as far as is known now.
+    pub fn is_one_script(&self, ops: &[Op]) -> bool {
+        self.redis.as_ref().map_or(ops.len() <= batch::MAX_STEPS, |redis| redis.is_one_script(ops))
     }
 
     /// Runs the ops of one call, in order, and fills every pending slot by the deadline.

@@ -25,14 +25,28 @@ impl Counter {
         [&self.key[..], itoa::Buffer::new().format(start).as_bytes()].concat().into()
     }
 
-    /// When what is charged at `now` stops counting in full.
-    pub fn window_end(&self, now: Micros) -> Micros {
-        let window = &self.limit.window;
-        match self.limit.algorithm.is_bucket() {
-            true => now + window.period(),
+    /// Until when a cost from `now` matters: to its window's end, or until a bucket has regained it.
+    pub fn weighs_until(&self, cost: u64, now: Micros) -> Micros {
+        let (limit, window) = (&self.limit, &self.limit.window);
+        match limit.algorithm.is_bucket() {
+            true => {
+                let periods = cost.min(2 * limit.capacity()).div_ceil(limit.rate.max(1)).max(1);
+                now.saturating_add(periods.saturating_mul(window.period())).min(1 << 53)
+            }
             false if self.shared => window.regular_bounds(now).end,
             false => window.bounds(now).end,
         }
+    }
+
+    /// Whether the key may be kept in memory. A shared one is as long as the caller makes it.
+    pub fn has_short_key(&self) -> bool {
+        self.key.len() <= 1_024
+    }
+
+    /// The same counter under a short key, for a store that nobody else reads.
+    pub fn with_short_key(&self) -> Self {
+        let key = if self.has_short_key() { self.key.clone() } else { super::keys::hashed(&self.key) };
+        Self { key, ..self.clone() }
     }
 }
 
@@ -64,6 +78,8 @@ pub struct Take {
     pub keep: Keep,
     /// If the cost does not fit, the call is refused.
     pub veto: bool,
+    /// Only find out whether the cost fits.
+    pub trial: bool,
     /// The longest that the caller can wait for a leaky bucket.
     pub patience: Micros,
     /// From this time on, the cost is void.
@@ -73,7 +89,7 @@ pub struct Take {
 impl Take {
     /// Charges the cost if it fits, with no effect on other counters.
     pub const fn new(cost: u64) -> Self {
-        Self { cost, keep: Keep::Never, veto: false, patience: 0, expires: None }
+        Self { cost, keep: Keep::Never, veto: false, trial: false, patience: 0, expires: None }
     }
 }
 

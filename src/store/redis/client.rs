@@ -88,6 +88,15 @@ impl Client {
         }
     }
 
+    pub fn is_one_script(&self, ops: &[Op]) -> bool {
+        let mut routes = ops.iter().map(|op| {
+            let router = self.router(op);
+            let (node, lane) = self.route(router, &op.counter.key_at(router.backend.now()), &Again::default()).ok()?;
+            Some((Arc::as_ptr(&node), lane))
+        });
+        ops.len() <= MAX_STEPS && routes.next().is_none_or(|first| routes.all(|route| route == first))
+    }
+
     fn router(&self, op: &Op) -> &Router {
         match &self.routers[..] {
             [_, per_second] if op.counter.limit.window.period() == SECOND => per_second,
@@ -96,9 +105,6 @@ impl Client {
     }
 
     fn route(&self, router: &Router, key: &[u8], again: &Again) -> Result<(Arc<Node>, Lane), Failure> {
-        if let Some(failure) = router.backend.monitor.misconfiguration() {
-            return Err(failure);
-        }
         let slot = router.slot(key);
         let node = match &again.ask {
             Some(address) => router.asked(address),
@@ -165,8 +171,7 @@ impl Run<'_> {
             };
             let latest = parts.iter().rposition(|(known, part)| part.lane == lane && Arc::ptr_eq(known, &node));
             let part = latest.filter(|&part| parts[part].1.steps.len() < MAX_STEPS).unwrap_or_else(|| {
-                let timeout = self.deadline.began + router.backend.config.timeout;
-                let deadline = self.deadline.at.map_or(timeout, |at| at.min(timeout));
+                let deadline = self.deadline.within(router.backend.config.timeout);
                 let (reply, verdict) = oneshot::channel();
                 parts.push((node, Request { steps: SmallVec::new(), lane, deadline, reply }));
                 self.tickets.push(Ticket { indexes: Indexes::new(), tries, verdict });

@@ -4,9 +4,11 @@ use bytes::Bytes;
 use fred::types::Value;
 
 use super::{
-    Backend, ClockSource,
+    ClockSource,
     connection::{CLAIM, Connection, DECIDE},
+    node::Node,
     rejection::Rejection,
+    tag_record,
 };
 use crate::{
     limit::{Limit, MAX_LIMIT, Unit},
@@ -16,8 +18,6 @@ use crate::{
     },
 };
 
-/// 250 years in milliseconds, which is longer than any counter lives.
-const TAG_RECORD_LIFE: &[u8] = b"7884000000000";
 const PROBE_LIFE: &[u8] = b"5000";
 /// With two shards, all of these land on the same one once in two thousand million times.
 const PROBE_KEYS: usize = 32;
@@ -41,81 +41,60 @@ pub struct Abilities {
     pub proven: bool,
 }
 
-/// A key to try a node with: one that it owns, if it owns any tag.
-pub fn probe_key(backend: &Backend, owns: impl Fn(&[u8]) -> bool) -> Bytes {
-    let key = |head: &String| Bytes::from(format!("{head}sluicegate-probe"));
-    let heads = backend.keys.heads();
-    heads.iter().map(key).find(|key| owns(key)).unwrap_or_else(|| key(&heads[0]))
-}
-
-pub async fn shake(backend: &Backend, connection: &Connection, probe: Bytes) -> Result<Abilities, Failure> {
+pub async fn shake(node: &Node, connection: &Connection) -> Result<Abilities, Failure> {
+    let backend = &node.backend;
     let mut client_clock = backend.config.clock == ClockSource::Client;
-    let mut ran = try_script(backend, connection, &probe, client_clock).await;
+    let mut ran = try_script(node, connection, client_clock).await;
     // Stores word a refusal of TIME in many ways, so the test is whether leaving it out helps.
-    let may_be_time = |failure: &Failure| failure.maybe_charged || failure.cause.contains("NOPERM");
-    if backend.config.clock == ClockSource::Auto && ran.as_ref().is_err_and(may_be_time) {
+    if let Err(failure) = ran.clone()
+        && backend.config.clock == ClockSource::Auto
+        && (failure.maybe_charged || failure.cause.contains("NOPERM"))
+    {
         client_clock = true;
-        ran = try_script(backend, connection, &probe, client_clock).await;
+        ran = try_script(node, connection, client_clock).await;
+        if ran.is_ok() {
+            backend.client_clock_notice.call_once(|| {
+                tracing::warn!("scripts may not ask Redis the time, so replicas' clocks must agree: {failure}");
+            });
+        }
     }
-    let ran = ran?;
-    check_tags(backend, connection).await?;
-    let reach = if backend.is_cluster() { Reach::OneSlot } else { find_reach(backend, connection).await? };
-    Ok(Abilities { reach, client_clock, proven: ran })
+    let proven = ran?;
+    tag_record::check(node, connection).await?;
+    let reach =
+        if backend.is_cluster() { Reach::OneSlot } else { find_reach(backend.keys.prefix(), connection).await? };
+    Ok(Abilities { reach, client_clock, proven })
 }
 
 /// Charges a counter of our own, which fails wherever a call would: on a replica, at `maxmemory`, under a bad ACL.
-/// Returns false if the counter belongs to another node.
-async fn try_script(
-    backend: &Backend,
-    connection: &Connection,
-    key: &Bytes,
-    client_clock: bool,
-) -> Result<bool, Failure> {
-    let counter = Counter { key: key.clone(), limit: Limit::new(MAX_LIMIT, Unit::Second.into()), shared: false };
-    let mut batch = Batch::default();
-    batch.push([Step::new(&Op { counter, action: Action::Take(Take::new(1)) }, || backend.now())].into_iter());
-    let arguments = batch.arguments(client_clock.then(|| backend.clock.now()));
-    let Some(reply) = unless_elsewhere(backend, connection.eval(&DECIDE, batch.keys.iter(), &arguments, false).await)?
-    else {
-        return Ok(false);
-    };
-    let Some(Reply::Decided(outcomes)) = Reply::decode(&reply, 1) else {
-        return Err(Failure::unsent("the script's reply is malformed"));
-    };
-    backend.saw_time(outcomes[0].now);
-    Ok(true)
-}
-
-/// Replicas that disagree on the number of tags would count in different keys, and each admit the whole limit.
-async fn check_tags(backend: &Backend, connection: &Connection) -> Result<(), Failure> {
-    let key = format!("{}sluicegate-hash-tags", backend.keys.prefix());
-    let ours = backend.keys.heads().len().to_string();
-    let arguments = [ours.clone().into(), Bytes::from_static(TAG_RECORD_LIFE)];
-    let reply = connection.eval(&CLAIM, [key.clone().into()].iter(), &arguments, false).await;
-    let Some(recorded) = unless_elsewhere(backend, reply)? else { return Ok(()) };
-    let mismatch = (recorded != ours).then(|| {
-        Failure::unsent(format!(
-            "its counters are spread over {} hash tags, but REDIS_HASH_TAGS is {ours}. Use the same number, or stop \
-             every replica and delete the key {key:?} to start all counts afresh",
-            recorded.escape_ascii()
-        ))
-    });
-    backend.monitor.set_misconfiguration(mismatch.clone());
-    mismatch.map_or(Ok(()), Err)
-}
-
-fn unless_elsewhere(backend: &Backend, reply: Result<Bytes, Rejection>) -> Result<Option<Bytes>, Failure> {
-    match reply {
-        Ok(reply) => Ok(Some(reply)),
-        Err(Rejection::Moved { .. } | Rejection::Ask(_) | Rejection::TryAgain) if backend.is_cluster() => Ok(None),
-        Err(rejection) => Err(rejection.into_failure()),
+/// Returns false for a node of a Cluster that has none of the tags.
+async fn try_script(node: &Node, connection: &Connection, client_clock: bool) -> Result<bool, Failure> {
+    let backend = &node.backend;
+    let keys = backend.keys.heads().iter().map(|head| Bytes::from(format!("{head}sluicegate-probe")));
+    let mut result = Ok(false);
+    for key in keys.filter(|key| node.owns(key)).take(PROBE_KEYS) {
+        let counter = Counter { key, limit: Limit::new(MAX_LIMIT, Unit::Second.into()), shared: false };
+        let mut batch = Batch::default();
+        batch.push([Step::new(&Op { counter, action: Action::Take(Take::new(1)) }, || backend.now())].into_iter());
+        let arguments = batch.arguments(client_clock.then(|| backend.clock.now()));
+        let reply = connection.eval(&DECIDE, batch.keys.iter(), &arguments, false).await;
+        match reply.map(|reply| Reply::decode(&reply, 1)) {
+            Ok(Some(Reply::Decided(outcomes))) => {
+                backend.saw_time(outcomes[0].now);
+                return Ok(true);
+            }
+            Ok(_) => return Err(Failure::unsent("the script's reply is malformed")),
+            Err(Rejection::ShardDown(failure)) => result = Err(Failure::unsent(failure.cause)),
+            Err(rejection) if rejection.is_elsewhere(backend.is_cluster()) => {}
+            Err(rejection) => return Err(rejection.into_failure()),
+        }
     }
+    result
 }
 
 /// A sharding proxy sends a script to its first key's shard without complaint, where the other keys would count a
 /// second time. So write keys in one script, and see whether each can be read by itself.
-async fn find_reach(backend: &Backend, connection: &Connection) -> Result<Reach, Failure> {
-    let (prefix, nonce) = (backend.keys.prefix(), rand::random::<u64>());
+async fn find_reach(prefix: &str, connection: &Connection) -> Result<Reach, Failure> {
+    let nonce = rand::random::<u64>();
     let apart = |i| format!("{prefix}{{probe{i}}}sluicegate-probe-{nonce:x}");
     let together = |i| format!("{prefix}{{probe}}sluicegate-probe-{nonce:x}-{i}");
     Ok(if reaches(connection, apart).await? {
@@ -130,14 +109,16 @@ async fn find_reach(backend: &Backend, connection: &Connection) -> Result<Reach,
 async fn reaches(connection: &Connection, key: impl Fn(usize) -> String) -> Result<bool, Failure> {
     let keys: Vec<Bytes> = (0..PROBE_KEYS).map(|i| key(i).into()).collect();
     match connection.eval(&CLAIM, keys.iter(), &[b"1", PROBE_LIFE].map(Bytes::from_static), false).await {
-        Ok(_) => {}
-        // Proxies word this refusal in many ways, and a script with fewer keys is never wrong.
-        Err(Rejection::Failed(failure)) if failure.maybe_charged || failure.cause.contains("CROSSSLOT") => {
-            return Ok(false);
-        }
+        // Proxies word a refusal in many ways. The reads will miss, and a script with fewer keys is never wrong.
+        Ok(_) | Err(Rejection::ShardDown(_)) => {}
+        Err(Rejection::Failed(failure)) if failure.maybe_charged || failure.cause.contains("CROSSSLOT") => {}
         Err(rejection) => return Err(rejection.into_failure()),
     }
+    // A node of a Cluster that was taken for a single Redis redirects some of these.
     let reads = keys.into_iter().map(|key| connection.command("GET", vec![Value::Bytes(key)]));
-    let values = futures_util::future::try_join_all(reads).await.map_err(Rejection::into_failure)?;
-    Ok(!values.iter().any(Value::is_null))
+    futures_util::future::join_all(reads).await.into_iter().try_fold(true, |all, read| match read {
+        Ok(value) => Ok(all && !value.is_null()),
+        Err(Rejection::ShardDown(_)) => Ok(false),
+        Err(rejection) => Err(rejection.into_failure()),
+    })
 }

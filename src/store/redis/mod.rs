@@ -13,12 +13,17 @@ mod monitor;
 mod node;
 mod queue;
 mod rejection;
+mod round;
 mod router;
+mod session;
+mod tag_record;
 
 use std::sync::{
-    Arc,
+    Arc, Once,
     atomic::{AtomicI64, Ordering},
 };
+
+use bytes::Bytes;
 
 pub(super) use self::client::Client;
 pub use self::config::{Address, ClockSource, Config, Login, Password, Tls, Topology};
@@ -28,17 +33,27 @@ use crate::limit::Micros;
 
 /// What all threads know of one Redis, Sentinel group or Cluster.
 pub(super) struct Backend {
-    config: Config,
+    pub config: Config,
     keys: Arc<KeySpace>,
     clock: Clock,
     /// How far Redis's clock was ahead of ours when it last mattered.
     skew: AtomicI64,
+    tag_records: Vec<Bytes>,
+    client_clock_notice: Once,
     pub monitor: Monitor,
 }
 
 impl Backend {
     pub fn new(config: Config, keys: Arc<KeySpace>, clock: Clock) -> Self {
-        Self { config, keys, clock, skew: AtomicI64::new(0), monitor: Monitor::default() }
+        Self {
+            tag_records: tag_record::keys(keys.prefix(), matches!(config.topology, Topology::Cluster(_))),
+            config,
+            keys,
+            clock,
+            skew: AtomicI64::new(0),
+            client_clock_notice: Once::new(),
+            monitor: Monitor::default(),
+        }
     }
 
     /// An estimate of Redis's time.

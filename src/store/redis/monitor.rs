@@ -9,11 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 
-use super::{Address, Backend};
-use crate::store::{Failure, metrics::METRICS};
+use super::{Address, Backend, tag_record};
+use crate::store::metrics::METRICS;
 
 /// Evictions have stopped when there were none for this long.
 const EVICTIONS_QUIET: Duration = Duration::from_secs(60);
@@ -24,7 +23,6 @@ pub struct Monitor {
     unproven: AtomicUsize,
     proven: AtomicBool,
     connections: AtomicUsize,
-    misconfiguration: ArcSwapOption<Failure>,
     faults: Mutex<BTreeMap<String, Ongoing>>,
     evictions: Mutex<HashMap<Address, Evictions>>,
 }
@@ -51,12 +49,8 @@ impl Monitor {
         self.connections.load(Ordering::Relaxed) > 0
     }
 
-    pub fn misconfiguration(&self) -> Option<Failure> {
-        self.misconfiguration.load().as_deref().cloned()
-    }
-
-    pub(super) fn set_misconfiguration(&self, failure: Option<Failure>) {
-        self.misconfiguration.store(failure.map(Arc::new));
+    pub fn is_misconfigured(&self) -> bool {
+        self.faults.lock().values().flat_map(|fault| &fault.causes).any(|cause| tag_record::is_mismatch(cause))
     }
 
     pub fn faults(&self) -> Vec<String> {

@@ -5,8 +5,8 @@ use fred::error::{Error, ErrorKind};
 use super::Address;
 use crate::store::Failure;
 
-/// Errors that Redis or a proxy gives before anything is written. After any other, nobody knows.
-const BEFORE_ANY_WRITE: [&str; 12] = [
+/// Errors that Redis gives before anything is written. After any other, nobody knows.
+const BEFORE_ANY_WRITE: [&str; 11] = [
     "OOM ",
     "READONLY ",
     "LOADING ",
@@ -18,7 +18,6 @@ const BEFORE_ANY_WRITE: [&str; 12] = [
     "NOAUTH ",
     "NOPERM ",
     "CROSSSLOT ",
-    "no upstream host",
 ];
 
 #[derive(Debug)]
@@ -31,6 +30,8 @@ pub enum Rejection {
     Ask(Address),
     /// The script's slot is on the move, and its keys are not all in one place.
     TryAgain,
+    /// A proxy cannot reach the shard that has these keys.
+    ShardDown(Failure),
     Failed(Failure),
 }
 
@@ -50,6 +51,8 @@ impl Rejection {
             "ASK" if let Some((_, to)) = redirection() => Self::Ask(to),
             // A key of a moving slot expired between Redis's check of the script and the script's read.
             _ if reply.contains("attempted to access a non local key") => Self::TryAgain,
+            _ if reply.contains("no upstream host") => Self::ShardDown(Failure::unsent(shard_down(reply))),
+            "upstream" => Self::ShardDown(Failure::unknown(shard_down(reply))),
             _ => Self::Failed(Failure {
                 cause: describe(reply).into(),
                 maybe_charged: !BEFORE_ANY_WRITE.iter().any(|code| reply.contains(code)),
@@ -57,10 +60,19 @@ impl Rejection {
         }
     }
 
+    /// Whether it concerns where some keys are, and not the node that answered.
+    pub fn is_elsewhere(&self, cluster: bool) -> bool {
+        match self {
+            Self::Moved { .. } | Self::Ask(_) | Self::TryAgain => cluster,
+            Self::ShardDown(_) => true,
+            Self::NoScript | Self::Failed(_) => false,
+        }
+    }
+
     /// For when there is nowhere else to go.
     pub fn into_failure(self) -> Failure {
         match self {
-            Self::Failed(failure) => failure,
+            Self::Failed(failure) | Self::ShardDown(failure) => failure,
             Self::NoScript => Failure::unsent("the script is not loaded"),
             Self::Moved { .. } | Self::Ask(_) | Self::TryAgain => {
                 Failure::unsent("it redirects to another node, as Cluster does; is REDIS_TYPE=cluster missing?")
@@ -80,6 +92,14 @@ pub fn closed() -> String {
     unreachable("the connection was closed")
 }
 
+pub fn silence() -> String {
+    unreachable("no answer for more than a second")
+}
+
+fn shard_down(reply: &str) -> String {
+    format!("a shard behind the proxy is down: {reply}")
+}
+
 /// Words an error of fred's. Of an I/O or TLS error, fred keeps only the debugging form.
 pub fn describe_error(error: &Error) -> String {
     let details = error.details();
@@ -87,6 +107,8 @@ pub fn describe_error(error: &Error) -> String {
         ("NotValidForName", WRONG_NAME),
         ("UnknownIssuer", "its certificate is from an unknown authority; see REDIS_TLS_CACERT"),
         ("Expired", "a certificate has expired"),
+        ("UnsupportedCertVersion", "its certificate is X.509 version 1; issue it again as version 3"),
+        ("CaUsedAsEndEntity", "its certificate is an authority's own; list it in REDIS_TLS_CACERT"),
         ("InvalidCertificate", "its certificate is not valid"),
         ("CertificateRequired", "it requires a client certificate; see REDIS_TLS_CLIENT_CERT"),
         ("UnknownCA", "it does not trust our client certificate"),

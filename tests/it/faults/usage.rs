@@ -42,6 +42,23 @@ async fn reported_usage_is_written_once_on_recovery_whatever_the_policy() {
 }
 
 #[tokio::test]
+async fn usage_is_kept_for_as_long_as_it_would_weigh_on_a_bucket() {
+    let limit = "{algorithm: token_bucket, requests_per_unit: 1, unit: second, burst: 10000}";
+    let rules = format!(
+        "{{domain: test, descriptors: [{{key: tokens, rate_limit: &it {limit}}}, {{key: error, rate_limit: *it}}]}}"
+    );
+    let redis = Redis::start().await;
+    let (server, [client, _], proxy) = cut_off(Server::with_rules(&rules), &redis).await;
+    client.verdict(Request::new("tokens=a").cost(9_000)).await;
+    // Longer than the bucket's unit.
+    sleep(Duration::from_millis(1_100)).await;
+    proxy.retarget(redis.port);
+    eventually("the usage to be written", async || redis.keys("*tokens=a*").len() == 1).await;
+    server.wait_for_log("has recovered").await;
+    assert!(client.remaining("tokens=a").await < 1_100);
+}
+
+#[tokio::test]
 async fn a_stopping_server_waits_for_its_next_dial_to_write_usage() {
     let redis = Redis::start().await;
     let (server, [client, _], proxy) = cut_off(server().await, &redis).await;

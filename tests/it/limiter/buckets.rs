@@ -87,6 +87,17 @@ cases! {
         assert_eq!(rig.passes("user=a", 3).await, 2);
     }
 
+    async fn a_lowered_limit_leaves_a_debt_of_one_burst_at_most(backend) {
+        let rule = |rate| user_rule(&format!("algorithm: token_bucket, requests_per_unit: {rate}, unit: minute"));
+        let rig = backend.start(&rule(1_000)).await;
+        assert!(rig.allows("user=a hits=1000").await);
+        rig.reload(&rule(10));
+        assert_eq!(rig.reset("user=a").await, 66);
+        assert!(rig.allows("user=a refund=1").await);
+        rig.advance(60.0);
+        assert_eq!(rig.passes("user=a", 2).await, 1);
+    }
+
     async fn a_wait_is_rounded_up_and_is_enough(backend) {
         let rig = backend.limit("algorithm: token_bucket, requests_per_unit: 30, unit: minute, burst: 1").await;
         assert!(rig.allows("user=a").await);

@@ -20,6 +20,16 @@ cases! {
         }
     }
 
+    async fn nor_do_its_calls_when_they_overlap(backend) {
+        for algorithm in ALGORITHMS {
+            let rig = backend.with(|options| options.remember_refusals = false).usual(algorithm).await;
+            assert_eq!(rig.passes("user=a", 3).await, 3);
+            let flood = futures_util::future::join_all((0..8).map(|_| rig.passes("site=all; user=a", 20))).await;
+            assert_eq!(flood, [0; 8], "{algorithm}");
+            assert_eq!(rig.passes("site=all", 11).await, 10, "{algorithm}");
+        }
+    }
+
     async fn reported_usage_counts_even_when_it_does_not_fit(backend) {
         for algorithm in ALGORITHMS {
             let rig = backend.usual(algorithm).await;

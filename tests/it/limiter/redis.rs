@@ -68,6 +68,8 @@ async fn shared_counters_have_the_references_keys_values_and_windows() {
     assert_eq!(rig.passes("user=a", 5).await, 2);
     assert_eq!(redis.query::<u64>(&["GET", key]), 5);
     assert_eq!(rig.reset("user=a").await, 29 * 86_400 - 10 * 3_600);
+    rig.reload("[{key: user, rate_limits: [{requests_per_unit: 9, unit: hour}, {requests_per_unit: 5, unit: month}]}]");
+    assert!(!rig.allows("user=a").await, "a limit put in front reset the quota");
     rig.set_time("2027-03-03T00:00Z");
     assert_eq!(rig.passes("user=a", 6).await, 5);
     assert_eq!(redis.query::<u64>(&["GET", "p:test_user_a_1804032000"]), 5);

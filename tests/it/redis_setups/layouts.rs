@@ -71,7 +71,9 @@ async fn limits_are_exact_through_envoys_redis_proxy(honours_hash_tags: bool) {
         "prefix_routes": {"catch_all_route": {"cluster": "shards"}},
     });
     let proxy = Envoy::start(Envoy::bootstrap(filter, &[cluster])).await;
-    let server = Server::with_rules(RULES).env("REDIS_URL", format!("127.0.0.1:{}", proxy.port)).start().await;
+    let url = format!("127.0.0.1:{}", proxy.port);
+    let replica = || Server::with_rules(RULES).envs(&[("REDIS_URL", &url), ("REMEMBER_REFUSALS", "false")]).start();
+    let server = replica().await;
     let client = server.client();
     clear_of_window_edge(Duration::from_hours(1), Duration::from_secs(30)).await;
 
@@ -90,6 +92,17 @@ async fn limits_are_exact_through_envoys_redis_proxy(honours_hash_tags: bool) {
     assert_eq!(client.passes("site=all", 8).await, 7);
     let counters = shards.each_ref().map(|shard| shard.keys("*user*").len());
     assert!(!counters.contains(&0) && counters.iter().sum::<usize>() == 41, "{counters:?}");
+
+    // A dead shard fails its own keys only, also for a replica that starts meanwhile.
+    shards[0].kill();
+    for server in [server, replica().await] {
+        let client = server.client();
+        let mut refused = 0;
+        for user in (0..40).map(|user| user.to_string()).chain(["a".into()]) {
+            refused += usize::from(client.verdict(format!("user={user}")).await == Verdict::OverLimit);
+        }
+        assert_eq!(refused, counters[1]);
+    }
 }
 
 #[tokio::test]

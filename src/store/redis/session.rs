@@ -1,0 +1,129 @@
+//! The life of one connection to a node: when batches are sent, and when the node counts as down.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{self, Instant, MissedTickBehavior};
+
+use super::{
+    connection::Connection,
+    handshake::Abilities,
+    monitor::Witness,
+    node::Node,
+    rejection,
+    round::{self, Trouble},
+    tag_record,
+};
+use crate::store::Failure;
+
+/// Silence is counted in ticks, not by the clock, so that a pause of this process is not blamed on Redis.
+pub const TICK: Duration = Duration::from_millis(250);
+/// After this many ticks without a reply, the slots are refreshed.
+const SUSPECT_TICKS: u32 = 2;
+/// After this many, at least a second, the node is down.
+const SILENT_TICKS: u32 = 5;
+/// A fault has ended when a connection has worked for this many.
+const PROVEN_TICKS: u32 = 4;
+const INSPECTION_TICKS: u32 = 8;
+
+/// Calls that arrive while a script runs wait for the next one, unless there are this many steps...
+const FULL_ROUND: usize = 64;
+/// ...or the reply takes this long.
+const SLOW_REPLY: Duration = Duration::from_micros(250);
+/// With a round trip this long, a timer ends that wait. With a shorter one the reply comes before a timer could.
+const DISTANT: Duration = Duration::from_millis(2);
+/// The most rounds in flight, which bounds what a frozen Redis charges when it wakes.
+const MAX_ROUNDS: usize = 8;
+
+/// Why a connection is given up.
+pub enum End {
+    /// A new one may well work at once.
+    Closed(Failure),
+    Down(Failure),
+    Retired,
+}
+
+pub async fn run(node: &Arc<Node>, connection: Arc<Connection>, abilities: Abilities, witness: &mut Witness) -> End {
+    let mut rounds = FuturesUnordered::new();
+    let mut probes = FuturesUnordered::new();
+    let mut closed = pin!(connection.closed());
+    let mut retired = pin!(node.retired.cancelled());
+    let mut ticker = time::interval(TICK);
+    ticker.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut ticks, mut sound_ticks, mut quiet_ticks) = (0_u32, 0, 0);
+    let (mut last_sent, mut round_trip) = (Instant::now(), DISTANT);
+    let end = loop {
+        let waiting = node.queue.waiting_steps();
+        let may_send = waiting > 0 && rounds.len() < MAX_ROUNDS;
+        if may_send {
+            let now = Instant::now();
+            if rounds.is_empty() || waiting >= FULL_ROUND || now >= last_sent + SLOW_REPLY {
+                let flights = node.queue.take(now);
+                if !flights.is_empty() {
+                    last_sent = now;
+                    rounds.push(round::send(node.clone(), connection.clone(), flights, abilities, now));
+                }
+                continue;
+            }
+        }
+        tokio::select! {
+            biased;
+            Some(result) = rounds.next() => match result {
+                Ok(time) => (quiet_ticks, round_trip) = (0, time),
+                Err(Trouble::Shard(failure)) => {
+                    (quiet_ticks, sound_ticks) = (0, 0);
+                    witness.failed(&failure.cause);
+                }
+                Err(Trouble::Node(failure)) if connection.is_closed() => break End::Closed(failure),
+                Err(Trouble::Node(failure)) => break End::Down(failure),
+            },
+            () = node.queue.arrival() => {}
+            () = async { time::sleep_until(last_sent + SLOW_REPLY).await }, if may_send && round_trip >= DISTANT => {}
+            Some(result) = probes.next() => match result {
+                Ok(()) => quiet_ticks = 0,
+                Err(failure) => break End::Down(failure),
+            },
+            () = &mut closed => break End::Closed(Failure::unsent(rejection::closed())),
+            () = &mut retired => break End::Retired,
+            _ = ticker.tick() => {
+                quiet_ticks += 1;
+                if quiet_ticks > SILENT_TICKS {
+                    break End::Down(Failure::unsent(rejection::silence()));
+                } else if quiet_ticks > SUSPECT_TICKS {
+                    node.suspect();
+                } else if sound_ticks < PROVEN_TICKS {
+                    sound_ticks += 1;
+                } else {
+                    witness.ended("has recovered");
+                }
+                let inspect = ticks.is_multiple_of(INSPECTION_TICKS);
+                if probes.is_empty() && (inspect || quiet_ticks >= SUSPECT_TICKS) {
+                    probes.push(probe(node, &connection, inspect));
+                }
+                ticks = ticks.wrapping_add(1);
+            }
+        }
+    };
+    // A slow reply may still come in time for its callers.
+    tokio::spawn(time::timeout(node.backend.config.timeout, rounds.count()));
+    end
+}
+
+/// Any reply shows that the node is alive, even an ACL's refusal. An inspection also looks for evictions, and at the
+/// record of the hash tags, which a flush may have removed.
+async fn probe(node: &Node, connection: &Connection, inspect: bool) -> Result<(), Failure> {
+    if !inspect {
+        let _ = connection.command("PING", Vec::new()).await;
+        return Ok(());
+    }
+    if let Ok(info) = connection.command("INFO", vec!["stats".into()]).await
+        && let Some(info) = info.as_str()
+        && let Some(Ok(total)) = info.lines().find_map(|line| line.strip_prefix("evicted_keys:")).map(str::parse)
+    {
+        node.backend.monitor.saw_evictions(&node.address, total);
+    }
+    tag_record::check(node, connection).await.or_else(|failure| match tag_record::is_mismatch(&failure.cause) {
+        true => Err(failure),
+        false => Ok(()),
+    })
+}
