@@ -69,7 +69,7 @@ async fn check_names_the_timeout_that_a_leaky_bucket_needs() {
 #[tokio::test]
 async fn the_committed_schemas_are_current() {
     for format in ["rules", "overlay"] {
-        let (arguments, path) = (format!("check --schema {format}"), format!("schema/{format}.schema.json"));
+        let (arguments, path) = (format!("check --schema {format}"), format!("docs/schema/{format}.schema.json"));
         let committed = fs::read_to_string(Path::new(ROOT).join(&path)).unwrap();
         assert!(sluicegate(&arguments).await.stdout == committed, "run: sluicegate {arguments} > {path}");
     }
