@@ -47,8 +47,6 @@ use crate::{
 
 pub struct Server {
     common: Arc<Common>,
-    grpc_address: Address,
-    http_address: Address,
     workers: Vec<worker::Handle>,
     _certificate_watch: Option<AbortOnDropHandle<()>>,
 }
@@ -92,8 +90,6 @@ impl Server {
             patience: OnceLock::new(),
         });
         let server = Self {
-            grpc_address: grpc.address().clone(),
-            http_address: http.address().clone(),
             workers: worker::start_all(&common).await?,
             _certificate_watch: certificates.map(|it| AbortOnDropHandle::new(tokio::spawn(it.watch()))),
             common,
@@ -108,14 +104,6 @@ impl Server {
     }
 
     /// With the real port, if port 0 was asked for.
-    pub fn grpc_address(&self) -> &Address {
-        &self.grpc_address
-    }
-
-    pub fn http_address(&self) -> &Address {
-        &self.http_address
-    }
-
     pub fn health(&self) -> Arc<Health> {
         self.common.health.clone()
     }
