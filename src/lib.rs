@@ -5,6 +5,7 @@ pub mod app;
 pub mod bench;
 pub mod call;
 pub mod cli;
+pub mod client;
 pub mod limit;
 pub mod limiter;
 pub mod proto;

@@ -12,7 +12,8 @@ use bytes::BytesMut;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::runtime::Handle;
 
-use super::{Progress, client::Caller, tally::Tally, timer::Timer, workload::Requests};
+use super::{Progress, tally::Tally, timer::Timer, workload::Requests};
+use crate::client::Caller;
 
 /// How often a thread looks at the end of the run and publishes its progress.
 const TICK: Duration = Duration::from_millis(50);
@@ -72,7 +73,8 @@ impl<'a> Driver<'a> {
                 let due = scheduled(sent).unwrap_or(now);
                 tally.lag.saturating_record(now.saturating_duration_since(due.max(free_since)).as_micros() as u64);
                 let (body, sent_at) = (caller.encode(self.requests.draw(), &mut self.buffer), now);
-                flying.push(async move { (caller.is_refused(body).await, caller, due, sent_at) });
+                let look_for_limit = !tally.met_a_limit;
+                flying.push(async move { (caller.ask(body, look_for_limit).await, caller, due, sent_at) });
                 (sent, last_sent) = (sent + 1, now);
             }
             let next_due = self.idle.front().filter(|(_, since)| is_sending(sent, *since)).and(scheduled(sent));
@@ -90,11 +92,11 @@ impl<'a> Driver<'a> {
                         end = Some(end.map_or(now, |end| end.min(now)));
                     }
                 }
-                Some((refused, caller, due, sent_at)) = flying.next() => {
+                Some((verdict, caller, due, sent_at)) = flying.next() => {
                     now = Instant::now();
-                    match refused {
+                    match verdict {
                         _ if now - sent_at > phase.timeout => tally.failed(late(), 1),
-                        Ok(refused) => tally.answered(refused, now - due),
+                        Ok(verdict) => tally.answered(verdict, now - due),
                         Err(error) => tally.failed(format!("{error:#}"), 1),
                     }
                     self.idle.push_back((caller, now));

@@ -1,9 +1,7 @@
 //! A load generator for any rate-limit service.
 
-pub mod client;
 mod driver;
 mod tally;
-
 mod timer;
 mod workload;
 
@@ -21,7 +19,6 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 
 use self::{
-    client::{Caller, Target},
     driver::{Driver, Phase},
     tally::Tally,
     workload::Requests,
@@ -30,6 +27,7 @@ pub use self::{
     tally::{Percentiles, Report},
     workload::{Bound, Workload},
 };
+use crate::client::{Caller, Target};
 
 pub struct Plan {
     /// Connections go to these in turn.

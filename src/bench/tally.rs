@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
+use crate::client::Verdict;
+
 /// Errors of further kinds are counted together.
 const MAX_ERROR_KINDS: usize = 10;
 /// A thread that works for more of the time than this could not have sent much more.
@@ -14,6 +16,8 @@ pub struct Tally {
     pub ok: u64,
     pub over_limit: u64,
     pub errors: BTreeMap<String, u64>,
+    /// Some answer was not [`Verdict::NotLimited`].
+    pub met_a_limit: bool,
     /// Calls that were due before the end, and found no room in flight.
     pub unsent: u64,
     /// Microseconds from when a call was due to its answer.
@@ -32,6 +36,7 @@ impl Default for Tally {
             ok: 0,
             over_limit: 0,
             errors: BTreeMap::new(),
+            met_a_limit: false,
             unsent: 0,
             latency: histogram(),
             lag: histogram(),
@@ -42,8 +47,9 @@ impl Default for Tally {
 }
 
 impl Tally {
-    pub fn answered(&mut self, refused: bool, latency: Duration) {
-        *if refused { &mut self.over_limit } else { &mut self.ok } += 1;
+    pub fn answered(&mut self, verdict: Verdict, latency: Duration) {
+        self.met_a_limit |= verdict != Verdict::NotLimited;
+        *if verdict == Verdict::Refused { &mut self.over_limit } else { &mut self.ok } += 1;
         self.latency.saturating_record(latency.as_micros() as u64);
     }
 
@@ -55,6 +61,7 @@ impl Tally {
     pub fn merge(mut self, other: Self) -> Self {
         self.ok += other.ok;
         self.over_limit += other.over_limit;
+        self.met_a_limit |= other.met_a_limit;
         self.unsent += other.unsent;
         self.latency += other.latency;
         self.lag += other.lag;
@@ -76,11 +83,11 @@ impl Tally {
             over_limit: self.over_limit,
             errors: self.errors.values().sum(),
             error_causes: self.errors,
+            nothing_was_limited: self.ok > 0 && !self.met_a_limit,
             unsent: self.unsent,
             client_busy: self.busy.min(1.0),
-            client_was_bottleneck: self.busy > SATURATED
-                || is_late(send_lag.p50, latency.p50)
-                || is_late(send_lag.p99, latency.p99),
+            client_was_bottleneck: self.busy > SATURATED,
+            client_was_late: is_late(send_lag.p50, latency.p50) || is_late(send_lag.p99, latency.p99),
             latency_us: latency,
             send_lag_us: send_lag,
         }
@@ -96,11 +103,13 @@ pub struct Report {
     pub over_limit: u64,
     pub errors: u64,
     pub error_causes: BTreeMap<String, u64>,
+    pub nothing_was_limited: bool,
     pub unsent: u64,
     pub latency_us: Percentiles,
     pub send_lag_us: Percentiles,
     pub client_busy: f64,
     pub client_was_bottleneck: bool,
+    pub client_was_late: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -124,17 +133,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_client_is_blamed_when_it_is_saturated_or_sends_late() {
+    fn a_saturated_client_is_told_from_one_that_sends_late() {
         let blamed = |busy, lag, latency| {
             let mut tally = Tally { busy, ..Tally::default() };
             tally.lag.saturating_record(lag);
-            tally.answered(false, Duration::from_micros(latency));
-            tally.report().client_was_bottleneck
+            tally.answered(Verdict::Allowed, Duration::from_micros(latency));
+            let report = tally.report();
+            (report.client_was_bottleneck, report.client_was_late)
         };
-        assert!(blamed(0.97, 0, 500));
-        assert!(blamed(0.2, 4_000, 4_300));
-        assert!(!blamed(0.2, 4_000, 90_000));
-        assert!(!blamed(0.6, 20, 150));
+        assert_eq!(blamed(0.97, 0, 500), (true, false));
+        assert_eq!(blamed(0.02, 4_000, 4_300), (false, true));
+        assert_eq!(blamed(0.2, 4_000, 90_000), (false, false));
+        assert_eq!(blamed(0.6, 20, 150), (false, false));
     }
 
     #[test]

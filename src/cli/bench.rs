@@ -16,10 +16,8 @@ use super::{
     values::{duration, positive_duration},
 };
 use crate::{
-    bench::{
-        self, Bound, Percentiles, Plan, Progress, Report, Workload,
-        client::{Address, Protocol},
-    },
+    bench::{self, Bound, Percentiles, Plan, Progress, Report, Workload},
+    client::{Address, Protocol},
     traffic::template::Template,
 };
 
@@ -163,15 +161,23 @@ fn latency(micros: u64) -> String {
 
 fn warn(report: &Report) {
     if report.client_was_bottleneck {
-        let late = match report.send_lag_us.p99 {
-            0 => String::new(),
-            lag => format!(", and sent 1% of its calls {} late or more", latency(lag)),
-        };
         output::remark(format_args!(
             "warning: bench itself was the bottleneck, so the server can do better than this. It was busy for {:.0}% \
-             of the time{late}. Give it cores of its own, and more --threads.",
+             of the time. Give it cores of its own, and more --threads.",
             report.client_busy * 100.0
         ));
+    } else if report.client_was_late {
+        output::remark(format_args!(
+            "warning: bench sent 1% of its calls {} late or more, which the latencies include. It had time to spare, \
+             so other work on this machine probably held it up.",
+            latency(report.send_lag_us.p99)
+        ));
+    }
+    if report.nothing_was_limited {
+        output::remark(
+            "warning: no limit applied to any call, so the server had nothing to count. Check the domain and the \
+             descriptors with `sluicegate explain`.",
+        );
     }
     if report.unsent > 0 {
         output::remark(format_args!(

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::values::positive_duration;
 use crate::{
-    bench::client::{Address, Protocol, Target, Tls},
+    client::{Address, Protocol, Target, Tls},
     tls::{ClientFiles, Identity},
 };
 

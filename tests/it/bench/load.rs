@@ -45,6 +45,17 @@ async fn it_counts_exactly_what_several_replicas_answer() {
 }
 
 #[tokio::test]
+async fn it_and_call_say_when_no_limit_applied() {
+    let server = Server::with_rules(RULES).start().await;
+    for (domain, is_mistyped) in [("test", false), ("tset", true)] {
+        for command in ["bench -n 2", "call"] {
+            let ran = sluicegate(format!("{command} -s {} --timeout 30s {domain} user=a", server.grpc_address())).await;
+            assert_eq!((ran.code, ran.stderr.contains("limit applied")), (0, is_mistyped), "{ran:?}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn it_posts_json() {
     clear_of_window_edge(Duration::from_secs(3_600), PATIENCE).await;
     let server = Server::with_rules(RULES).start().await;

@@ -18,7 +18,7 @@ use tokio_rustls::TlsConnector;
 pub use self::grpc::Grpc;
 use self::json::Json;
 use crate::{
-    proto::rls::{RateLimitRequest, rate_limit_response::Code},
+    proto::rls::{RateLimitRequest, RateLimitResponse, rate_limit_response::Code},
     tls::ClientFiles,
 };
 
@@ -130,9 +130,36 @@ pub enum Caller {
     Json(Json),
 }
 
-/// The part of an answer that a benchmark needs. The rest is skipped undecoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Allowed,
+    Refused,
+    /// Allowed, and the server says of each descriptor that it has no limit.
+    NotLimited,
+}
+
+impl Verdict {
+    pub fn of(response: &RateLimitResponse) -> Result<Self> {
+        let statuses = &response.statuses;
+        let has_no_limit = !statuses.is_empty() && statuses.iter().all(|status| status.current_limit.is_none());
+        match Self::from_code(response.overall_code)? {
+            Self::Allowed if has_no_limit => Ok(Self::NotLimited),
+            verdict => Ok(verdict),
+        }
+    }
+
+    fn from_code(overall_code: i32) -> Result<Self> {
+        match Code::try_from(overall_code) {
+            Ok(Code::Ok) => Ok(Self::Allowed),
+            Ok(Code::OverLimit) => Ok(Self::Refused),
+            _ => bail!("the answer is neither OK nor OVER_LIMIT"),
+        }
+    }
+}
+
+/// An answer with all but its code skipped undecoded.
 #[derive(prost::Message)]
-struct Verdict {
+struct CodeAlone {
     #[prost(enumeration = "Code", tag = "1")]
     overall_code: i32,
 }
@@ -155,7 +182,7 @@ impl Caller {
         }
     }
 
-    /// Writes the body for [`Caller::is_refused`] in the spare room of `buffer`.
+    /// Writes the body for [`Caller::ask`] in the spare room of `buffer`.
     pub fn encode(&self, request: &RateLimitRequest, buffer: &mut BytesMut) -> Bytes {
         match self {
             Self::Grpc(_) => Grpc::encode(request, buffer),
@@ -163,19 +190,13 @@ impl Caller {
         }
     }
 
-    pub async fn is_refused(&mut self, body: Bytes) -> Result<bool> {
+    /// Only a gRPC answer that is read with `look_for_limit`, which costs more, can be [`Verdict::NotLimited`].
+    pub async fn ask(&mut self, body: Bytes, look_for_limit: bool) -> Result<Verdict> {
         match self {
-            Self::Grpc(grpc) => is_refusal(grpc.call::<Verdict>(body).await?.overall_code),
-            Self::Json(json) => json.is_refused(body).await,
+            Self::Grpc(grpc) if look_for_limit => Verdict::of(&grpc.call(body).await?),
+            Self::Grpc(grpc) => Verdict::from_code(grpc.call::<CodeAlone>(body).await?.overall_code),
+            Self::Json(json) => Ok(if json.is_refused(body).await? { Verdict::Refused } else { Verdict::Allowed }),
         }
-    }
-}
-
-pub fn is_refusal(overall_code: i32) -> Result<bool> {
-    match Code::try_from(overall_code) {
-        Ok(Code::Ok) => Ok(false),
-        Ok(Code::OverLimit) => Ok(true),
-        _ => bail!("the answer is neither OK nor OVER_LIMIT"),
     }
 }
 
