@@ -6,7 +6,7 @@ use axum::{Json, http::Uri};
 use serde::{Deserialize, Serialize};
 
 use super::{Error, State, request::Parameters};
-use crate::{limiter::CounterState, rules::LimitView, store::Cursor};
+use crate::{call::Descriptor, limiter::CounterState, rules::LimitView, store::Cursor};
 
 pub const PAGE: usize = 100;
 pub const MAX_PAGE: usize = 1_000;
@@ -98,13 +98,19 @@ pub(super) async fn list(admin: State, uri: Uri) -> Result<Json<Counters>, Error
         // As many keys as should fill the page, going by the share that has matched so far.
         let count = ((limit - found.len()) * (scanned + 1) / (found.len() + 1)).min(MAX_SCAN);
         let page = admin.limiter.list(domain, cursor, count).await?;
-        let wanted = |state: &CounterState| contains.is_none_or(|text| state.descriptor.to_string().contains(text));
+        let wanted = |state: &CounterState| contains.is_none_or(|text| mentions(&state.descriptor, text));
         found.extend(page.counters.into_iter().filter(wanted));
         (scanned, next) = (scanned + count, page.next);
         // The embedded store never waits.
         tokio::task::yield_now().await;
     }
     Ok(answer(&admin, found, next))
+}
+
+/// The text may be as a caller sent it, or as it is printed, with `%XX`.
+fn mentions(descriptor: &Descriptor, text: &str) -> bool {
+    let printed = descriptor.to_string();
+    printed.contains(text) || percent_encoding::percent_decode_str(&printed).decode_utf8_lossy().contains(text)
 }
 
 fn read_cursor(text: &str) -> Result<Cursor, Error> {

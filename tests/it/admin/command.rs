@@ -60,6 +60,14 @@ async fn lists_each_counter_across_pages(server: &Server) {
     assert_eq!(pages.flat_map(|page| descriptors(page.unwrap())).collect::<BTreeSet<_>>(), expected);
     assert!(counters(server, "list --limit 25").await.stderr.contains("--cursor"));
     assert_eq!(counters(server, "list elsewhere").await.code, 1);
+
+    server.client().call("user=Zoë").await;
+    for text in ["Zoë", "Zo%C3%AB"] {
+        assert_eq!(
+            column(&found(server, &format!("list --contains {text}")).await, "descriptor"),
+            json!(["user=Zo%C3%AB"])
+        );
+    }
 }
 
 async fn resets_by_key_what_no_descriptor_names(server: &Server) {
