@@ -1,4 +1,4 @@
-//! `sluicegate check`: every mistake in a rule file or folder, without starting a server.
+//! `sluicegate check`: every mistake in rule files, without starting a server.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -6,46 +6,41 @@ use anyhow::{Context, Result};
 use jiff::SignedDuration;
 use serde::Serialize;
 
-use super::output::{self, Format, Outcome};
+use super::{
+    loading::Loading,
+    output::{self, Format, Outcome},
+    values::positive_duration,
+};
 use crate::{
     limit::{Algorithm, Limit},
     limiter::Options,
     rules::{
-        Builder, Problems, Rule, Rules,
-        files::{self, File},
+        Problems, Rule, Rules, files,
         spec::{DomainSpec, OverlaySpec},
     },
 };
 
-/// How long Envoy waits for an answer unless it is told otherwise.
-const ENVOY_TIMEOUT: Duration = Duration::from_millis(20);
+/// The limiter holds back a fifth of a caller's timeout, up to this, so that its answer arrives in time.
+const MAX_MARGIN: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A rule file, or a folder of them. Without it, the overlay is checked alone
-    #[arg(required_unless_present_any = ["schema", "overlay"])]
-    path: Option<PathBuf>,
+    /// Rule files or folders, checked as one set of rules. Without any, the overlay is checked alone
+    #[arg(required_unless_present_any = ["schema", "overlay"], value_name = "PATH")]
+    paths: Vec<PathBuf>,
     #[command(flatten)]
     loading: Loading,
+    /// Envoy's timeout for a call. A leaky bucket that needs a longer one gets a warning
+    #[arg(long, value_name = "TIME", default_value = "20ms", value_parser = positive_duration)]
+    timeout: Duration,
     /// Exit with 1 on warnings too
     #[arg(long)]
     strict: bool,
     /// Print the JSON Schema of a format, for editors
-    #[arg(long, value_name = "FORMAT", num_args = 0..=1, default_missing_value = "rules", conflicts_with = "path")]
+    #[arg(long, value_name = "FORMAT", num_args = 0..=1, default_missing_value = "rules", conflicts_with = "paths")]
     schema: Option<Schema>,
     #[command(flatten)]
     format: Format,
-}
-
-/// What else decides how rule files load.
-#[derive(clap::Args)]
-pub struct Loading {
-    /// Apply this overlay, as RULES_OVERLAY does
-    #[arg(long, value_name = "FILE")]
-    pub overlay: Option<PathBuf>,
-    /// Let several files add to one domain, as MERGE_DOMAIN_CONFIG does
-    #[arg(long)]
-    pub merge_domain_config: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -71,8 +66,16 @@ struct Timeout {
     domain: String,
     rule: String,
     needed_ms: u64,
+    /// `--timeout` is shorter than that, which counts as a warning.
+    too_short: bool,
     /// The wait is longer than the default `MAX_HOLD`.
     needs_max_hold: bool,
+}
+
+impl Report {
+    fn warnings(&self) -> usize {
+        self.problems.warnings().count() + self.timeouts.iter().filter(|timeout| timeout.too_short).count()
+    }
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
@@ -84,58 +87,58 @@ pub fn run(args: Args) -> Result<Outcome> {
         return Ok(Outcome::Yes);
     }
     let Loading { overlay, merge_domain_config } = &args.loading;
-    for path in args.path.iter().chain(overlay) {
+    for path in args.paths.iter().chain(overlay) {
         path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
     }
-    let loaded = match &args.path {
-        Some(path) => files::load(path, overlay.as_deref(), *merge_domain_config),
-        None => {
-            let mut builder = Builder::default();
-            overlay.iter().for_each(|path| File::read(path).add_as_overlay(&mut builder));
-            builder.finish()
-        }
-    };
-    let report = match loaded {
+    let report = match files::load(&args.paths, overlay.as_deref(), *merge_domain_config) {
         Err(problems) => Report { problems, ..Report::default() },
         Ok(rules) => Report {
             valid: true,
             domains: rules.domains().len(),
             rules: rules.all().len(),
             problems: rules.warnings().clone(),
-            timeouts: rules.all().iter().filter_map(|rule| timeout(&rules, rule)).collect(),
+            timeouts: rules.all().iter().filter_map(|rule| timeout(&rules, rule, args.timeout)).collect(),
         },
     };
     args.format.print(&report, || text(&report))?;
-    Ok(Outcome::of(report.valid && (!args.strict || report.problems.list.is_empty())))
+    Ok(Outcome::of(report.valid && (!args.strict || report.warnings() == 0)))
 }
 
-fn timeout(rules: &Rules, rule: &Rule) -> Option<Timeout> {
+fn timeout(rules: &Rules, rule: &Rule, given: Duration) -> Option<Timeout> {
     let queues = |limit: &&Limit| limit.algorithm == Algorithm::LeakyBucket && limit.rate > 0 && !rule.shadow_mode;
     let longest_wait = |limit: &Limit| {
         (u128::from(limit.capacity() - 1) * u128::from(limit.window.period())).div_ceil(limit.rate.into())
     };
     let wait = rule.limits.iter().filter(queues).map(longest_wait).max().filter(|&wait| wait > 0)?;
     let wait = Duration::from_micros(wait.try_into().unwrap_or(u64::MAX));
+    let needed = wait + (wait / 4).min(MAX_MARGIN);
     Some(Timeout {
         source: rules.source(rule),
         domain: rule.domain.to_string(),
         rule: rule.path_text(),
-        needed_ms: (wait + ENVOY_TIMEOUT).as_micros().div_ceil(1_000) as u64,
+        needed_ms: needed.as_nanos().div_ceil(1_000_000) as u64,
+        too_short: given < needed,
         needs_max_hold: wait > Options::default().max_hold,
     })
 }
 
 fn text(report: &Report) -> String {
     let mut lines: Vec<_> = report.problems.to_string().lines().map(String::from).collect();
-    for Timeout { source, needed_ms, needs_max_hold, .. } in &report.timeouts {
+    for Timeout { source, needed_ms, too_short, needs_max_hold, .. } in &report.timeouts {
         let needed = SignedDuration::from_millis(*needed_ms as i64);
         let settings = if *needs_max_hold { "Envoy's timeout and MAX_HOLD" } else { "Envoy's timeout" };
-        lines.push(format!(
-            "{source}: note: for this leaky bucket to queue its whole burst, set {settings} to {needed:#}"
-        ));
+        lines.push(match too_short {
+            true => format!(
+                "{source}: warning: this leaky bucket will refuse calls that it has room for; set {settings} to \
+                 {needed:#}, and say so with --timeout"
+            ),
+            false => {
+                format!("{source}: note: to queue its whole burst, this leaky bucket needs {settings} at {needed:#}")
+            }
+        });
     }
     let count = |count: usize, what: &str| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
-    let warnings = count(report.problems.warnings().count(), "warning");
+    let warnings = count(report.warnings(), "warning");
     lines.push(match report.valid {
         true => format!("OK: {} in {}, {warnings}", count(report.rules, "rule"), count(report.domains, "domain")),
         false => format!("Not valid: {}, {warnings}", count(report.problems.errors().count(), "error")),

@@ -2,17 +2,17 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 
 use super::{
-    check::Loading,
+    loading::Loading,
     output::{self, Format, Outcome},
 };
 use crate::{
     admin,
     call::{Call, Descriptor},
     limiter::planned_counters,
-    rules::{CounterView, Explained, Explanation, files},
+    rules::{CounterView, Explained, Explanation},
     settings::KeyArgs,
     store::KeySpace,
 };
@@ -54,9 +54,7 @@ pub fn run(args: Args) -> Result<Outcome> {
 fn work_out(args: &Args) -> Result<Explanation> {
     let (options, store) = args.keys.resolve()?;
     let path = args.rules.as_deref().context("name the rules with --rules, or a server with --server")?;
-    let rules = files::load(path, args.loading.overlay.as_deref(), args.loading.merge_domain_config);
-    let rules = rules.map_err(|problems| anyhow!("the rules cannot be loaded:\n{problems}"))?;
-    rules.warnings().list.iter().for_each(|warning| output::remark(output::safe(&warning.to_string())));
+    let rules = args.loading.load(path)?;
     let call = Call { domain: args.domain.clone().into(), descriptors: args.descriptors.clone(), hits_addend: 0 };
     let keys = KeySpace::new(&store.key_prefix, store.hash_tags);
     let planned = planned_counters(&call, &rules, &options, &keys, store.clock.now())?;

@@ -5,6 +5,7 @@ mod call;
 mod check;
 mod counters;
 mod explain;
+mod loading;
 mod logs;
 pub mod output;
 mod remote;
@@ -39,7 +40,7 @@ struct Cli {
 enum Command {
     /// Answer rate-limit calls. This is what runs when no command is named
     Serve(settings::Args),
-    /// List every mistake in a rule file or folder. Exits with 1 if there is one
+    /// List every mistake in rule files. Exits with 1 if there is one
     Check(check::Args),
     /// Show the rule, limits and keys that a call would meet. Exits with 1 if a descriptor meets none
     Explain(explain::Args),
@@ -92,7 +93,7 @@ fn completions(shell: clap_complete::Shell) -> Result<Outcome> {
 }
 
 /// Runs a command's asynchronous part on this thread.
-pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 

@@ -1,26 +1,21 @@
 //! `sluicegate simulate`: what some rules would have done to recorded traffic.
 
-use std::{
-    io::Write as _,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{io::Write as _, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use indicatif::HumanCount;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    check::Loading,
+    loading::Loading,
     logs::{Logs, Overview, part, timestamp},
     output::{self, Format, Outcome},
     values::positive_duration,
 };
 use crate::{
     limiter::Options,
-    rules::{self, Rules},
+    rules::Rules,
     traffic::{
         mapping::Calls,
         replay::Replay,
@@ -90,9 +85,13 @@ struct Verdict<'a> {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let rules = args.load(&args.rules, args.loading.overlay.as_deref())?;
-    let baseline = args.baseline.as_deref().map(|path| args.load(path, None)).transpose()?;
+    let rules = Arc::new(args.loading.load(&args.rules)?);
+    let without_overlay = Loading { overlay: None, ..args.loading };
+    let baseline = args.baseline.as_deref().map(|path| without_overlay.load(path).map(Arc::new)).transpose()?;
     let domain = args.domain(&rules)?;
+    if baseline.as_ref().is_some_and(|baseline| baseline.domain(domain.as_bytes()).is_none()) {
+        output::remark(format_args!("warning: the baseline has no domain {domain:?}, so it refuses nothing"));
+    }
     let report = super::block_on(args.replay(&rules, baseline, &domain))?;
     if !args.each {
         args.format.print(&report, || text(&report))?;
@@ -107,13 +106,6 @@ pub fn run(args: Args) -> Result<Outcome> {
 }
 
 impl Args {
-    fn load(&self, path: &Path, overlay: Option<&Path>) -> Result<Arc<Rules>> {
-        match rules::files::load(path, overlay, self.loading.merge_domain_config) {
-            Ok(rules) => Ok(rules.into()),
-            Err(problems) => bail!("the rules do not load:\n{problems}"),
-        }
-    }
-
     fn domain(&self, rules: &Rules) -> Result<String> {
         let mut names: Vec<_> = rules.domains().map(|domain| &**domain.name()).collect();
         names.sort_unstable();

@@ -37,11 +37,11 @@ impl From<io::Error> for Unreadable {
     }
 }
 
-/// Loads a file, or every file in a folder and the folders inside it.
-pub fn load(path: &Path, overlay: Option<&Path>, merge_domains: bool) -> Result<Rules, Problems> {
+/// Loads the paths as one set of rules. A folder stands for every file in it and the folders inside it.
+pub fn load(paths: &[impl AsRef<Path>], overlay: Option<&Path>, merge_domains: bool) -> Result<Rules, Problems> {
     let mut builder = Builder::new(merge_domains);
     overlay.into_iter().for_each(|path| File::read(path).add_as_overlay(&mut builder));
-    add_all(path, &read_all(path), &mut builder);
+    paths.iter().map(AsRef::as_ref).for_each(|path| add_all(path, &read_all(path), &mut builder));
     builder.finish()
 }
 

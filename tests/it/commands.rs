@@ -62,8 +62,17 @@ async fn check_names_the_timeout_that_a_leaky_bucket_needs() {
     let rules = format!("domain: a\ndescriptors:\n{}{}", rule("a", "second"), rule("b", "minute"));
     let ran = run_with(&[("a", &rules)], "check a").await;
     let lines: Vec<_> = ran.stdout.lines().collect();
-    assert!(lines[0].starts_with("a:3: note") && lines[0].ends_with("Envoy's timeout to 420ms"), "{ran:?}");
-    assert!(lines[1].ends_with("Envoy's timeout and MAX_HOLD to 24s 20ms"), "{ran:?}");
+    assert!(lines[0].starts_with("a:3: warning") && lines[0].contains("Envoy's timeout to 450ms"), "{ran:?}");
+    assert!(lines[1].contains("Envoy's timeout and MAX_HOLD to 24s 50ms"), "{ran:?}");
+    let told = run_with(&[("a", &rules)], "check a --timeout 1s").await.stdout;
+    assert!(told.starts_with("a:3: note") && told.ends_with("1 warning\n"), "{told}");
+}
+
+#[tokio::test]
+async fn check_takes_several_paths_as_one_set_of_rules() {
+    let files = [("a", "domain: a"), ("b", "domain: b"), ("twin", "domain: a")];
+    assert_eq!(run_with(&files, "check a b --json").await.json()["domains"], 2);
+    assert!(run_with(&files, "check a twin").await.stdout.contains("already defined"));
 }
 
 #[tokio::test]

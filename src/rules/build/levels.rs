@@ -53,6 +53,10 @@ impl Builder {
         if level.selector.text().is_some_and(|text| text.ends_with('\n')) {
             self.warn(spec.place, "the value or regex ends in a line break, so it will hardly match; write |- for |");
         }
+        // Under other keys, such as masked_remote_address, Envoy does send networks.
+        if &*level.key == "remote_address" && spec.value.text().is_some_and(|value| value.parse::<IpNet>().is_ok()) {
+            self.warn(spec.value.place, "a value is compared as text, so no address matches a network; write cidr");
+        }
         if level.key.contains('*') {
             self.warn(spec.key.place, "a * in a key matches only a *; wildcards belong in the value");
         }

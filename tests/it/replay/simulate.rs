@@ -181,3 +181,29 @@ async fn it_stops_quietly_when_nobody_reads_its_verdicts() {
     let ran = Ran::from(simulate.unwrap().wait_with_output().await.unwrap());
     assert_eq!((ran.code, ran.stderr.as_str()), (0, ""));
 }
+
+#[tokio::test]
+async fn it_warns_of_rules_that_would_mislead() {
+    let desk = Desk::new()
+        .with("rules", user_rule("unit: hour"))
+        .with("other", "domain: other")
+        .with("log", user_log([(1, "a")]));
+    let warnings = desk.run("simulate --rules rules --baseline other log -d user").await.stderr;
+    assert!(warnings.contains("requests_per_unit is missing") && warnings.contains("no domain"), "{warnings}");
+}
+
+#[tokio::test]
+async fn a_leaky_bucket_queues_its_whole_burst_under_the_timeout_that_check_names() {
+    // One wait that loses a fifth of the timeout to the margin, and one that loses the most.
+    for rate in [100, 10] {
+        let limit = format!("algorithm: leaky_bucket, requests_per_unit: {rate}, unit: second, burst: 5");
+        let desk = Desk::new().with("rules", user_rule(&limit)).with("log", user_log([(1, "a"); 5]));
+        let needed = desk.run("check rules --json").await.json()["timeouts"][0]["needed_ms"].as_u64().unwrap();
+        for (timeout, code) in [(needed, 0), (needed - 1, 1)] {
+            for command in ["check rules --strict", "simulate --rules rules log -d user"] {
+                let ran = desk.run(&format!("{command} --timeout {timeout}ms")).await;
+                assert_eq!(ran.code, code, "{ran:?}");
+            }
+        }
+    }
+}

@@ -45,7 +45,7 @@ fn regexes_and_limits_are_bounded() {
 fn size_is_bounded() {
     let huge = tempfile::NamedTempFile::new().unwrap();
     huge.as_file().set_len(1 << 34).unwrap();
-    let problems = files::load(huge.path(), None, false).unwrap_err();
+    let problems = files::load(&[huge.path()], None, false).unwrap_err();
     assert!(problems.to_string().contains("more than 32 MiB"), "{problems}");
     assert_one_problem(&format!("[{}]", "a,".repeat(2_000_001)), "more than 2000000 values");
     assert_one_problem(&format!("[{}]", "[[[[]]]],".repeat(400_001)), "more than 2000000 values");

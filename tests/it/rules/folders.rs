@@ -16,7 +16,7 @@ fn folder(contents: &[(&str, &[u8])]) -> TempDir {
 }
 
 fn load(folder: &TempDir, merge_domains: bool) -> Result<Rules, Problems> {
-    files::load(folder.path(), None, merge_domains)
+    files::load(&[folder.path()], None, merge_domains)
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn a_loop_of_links_ends() {
 
 #[test]
 fn the_examples_load_without_a_warning() {
-    let rules = files::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy/rules"), None, false).unwrap();
+    let rules = files::load(&[Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy/rules")], None, false).unwrap();
     assert_eq!(rules.warnings().to_string(), "");
     assert!(rules.dump().contains("example.user: unit=MINUTE requests_per_unit=3,"));
 }

@@ -136,6 +136,7 @@ fn what_does_nothing_gets_a_warning() {
         ("- {key: a, value: x, ipv4_prefix: 8}", ":3: warning: ipv4_prefix does nothing"),
         ("- {key: a, shadow_mode: true, descriptors: [{key: b}]}", ":3: warning: shadow_mode does nothing"),
         ("- key: a\n  regex: |\n    x+", ":3: warning: the value or regex ends in a line break"),
+        ("- {key: remote_address, value: 10.0.0.0/8}", ":3: warning: a value is compared as text"),
         ("- {key: a*}", ":3: warning: a * in a key"),
     ] {
         assert_one_problem(&file(descriptors), expected);
