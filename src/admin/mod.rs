@@ -15,7 +15,7 @@ use std::{net::IpAddr, sync::Arc, time::Instant};
 
 use axum::{Router, http::StatusCode, middleware, routing::get};
 
-pub use self::client::Client;
+pub use self::{client::Client, rules::explanation};
 use self::{guard::Guard, request::Error, status::Baseline};
 use crate::{
     limiter::Limiter,

@@ -8,10 +8,10 @@ use serde::Serialize;
 use super::{Error, State, request::Parameters, status::verdicts_of};
 use crate::{
     call::Call,
-    limiter::{self, planned_counters},
-    rules::{CounterView, Explanation, LevelView, Rule, RuleView},
+    limiter::{self, Options, planned_counters},
+    rules::{CounterView, Explanation, LevelView, Rule, RuleView, Rules},
     sources,
-    store::Clock,
+    store::{Clock, KeySpace},
     telemetry::Verdicts,
 };
 
@@ -84,7 +84,17 @@ pub async fn explain(admin: State, uri: Uri) -> Result<Json<Explanation>, Error>
     }
     let shared = admin.limiter.shared();
     let rules = shared.rules().ok_or(limiter::Error::NoRules)?;
-    let planned = planned_counters(&call, &rules, shared.options(), shared.keys(), Clock::System.now())?;
+    Ok(Json(explanation(&call, &rules, shared.options(), shared.keys())?))
+}
+
+/// What the call would meet now. It needs no store, so the command line uses it on rule files too.
+pub fn explanation(
+    call: &Call,
+    rules: &Rules,
+    options: &Options,
+    keys: &KeySpace,
+) -> Result<Explanation, limiter::Error> {
+    let planned = planned_counters(call, rules, options, keys, Clock::System.now())?;
     let counters = planned.iter().map(|each| each.iter().map(|it| CounterView::new(&it.limit, &it.key)).collect());
-    Ok(Json(Explanation::new(&call, &rules, counters)))
+    Ok(Explanation::new(call, rules, counters))
 }

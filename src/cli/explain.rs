@@ -11,8 +11,7 @@ use super::{
 use crate::{
     admin,
     call::{Call, Descriptor},
-    limiter::planned_counters,
-    rules::{CounterView, Explained, Explanation},
+    rules::{Explained, Explanation},
     settings::KeyArgs,
     store::KeySpace,
 };
@@ -57,9 +56,7 @@ fn work_out(args: &Args) -> Result<Explanation> {
     let rules = args.loading.load(path)?;
     let call = Call { domain: args.domain.clone().into(), descriptors: args.descriptors.clone(), hits_addend: 0 };
     let keys = KeySpace::new(&store.key_prefix, store.hash_tags);
-    let planned = planned_counters(&call, &rules, &options, &keys, store.clock.now())?;
-    let counters = planned.iter().map(|each| each.iter().map(|it| CounterView::new(&it.limit, &it.key)).collect());
-    Ok(Explanation::new(&call, &rules, counters))
+    Ok(admin::explanation(&call, &rules, &options, &keys)?)
 }
 
 fn ask(server: &str, args: &Args) -> Result<Explanation> {
