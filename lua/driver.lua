@@ -40,6 +40,36 @@ local function term(algorithm, plain, keep, veto, trial, last, cost, receipt, ex
   }
 end
 
+--- Puts the counters of a refused call back as they were, then repeats its steps with only the costs that it keeps.
+--- Each verdict stands, and a step that fitted reports what is really left.
+---@param now number
+---@param terms Term[]
+---@param steps integer[]
+---@param first integer
+---@param last integer
+---@param counters number[]
+---@param saved number[] The counter before each step.
+---@param out number[]
+local function take_back(now, terms, steps, first, last, counters, saved, out)
+  for i = last, first, -1 do
+    local n, s = steps[2 * i - 1] * 4, (i - first + 1) * 4
+    counters[n - 3], counters[n - 2], counters[n - 1], counters[n] = saved[s - 3], saved[s - 2], saved[s - 1], saved[s]
+  end
+  for i = first, last do
+    local n, t, o = steps[2 * i - 1] * 4, terms[steps[2 * i]], 4 * i
+    local fits = out[o - 3] % 2 == 1
+    local cost = (t.keep == 1 or (t.keep == 2 and not fits)) and t.cost or 0
+    local _, left, reset, _, whole_at, a, b, c =
+      t.step(t, now, cost, true, counters[n - 2], counters[n - 1], counters[n])
+    if whole_at then
+      counters[n - 3], counters[n - 2], counters[n - 1], counters[n] = whole_at, a, b, c
+    end
+    if fits then
+      out[o - 3], out[o - 2], out[o - 1] = cost > 0 and 3 or 1, left, reset
+    end
+  end
+end
+
 --- Runs the steps in order. `steps` has a counter's number and a term's number for each. Counter `n` is at
 --- `counters[4n-3]` onwards: when it will be whole (0 until it changes), then its three numbers.
 --- Four numbers for each step go to `out`: 1 if it fits plus 2 if it was charged, then left, reset and receipt.
@@ -52,61 +82,49 @@ end
 local function decide(now, terms, steps, count, counters, out)
   local first, refused, tentative = 1, false, false
   local saved = nil ---@type number[]?
+  local number, t, step, cost, force, trial, last
   for i = 1, count do
-    local n, t = steps[2 * i - 1] * 4, terms[steps[2 * i]]
-    local a, b, c, last, keep, cost = counters[n - 2], counters[n - 1], counters[n], t.last, t.keep, t.cost
-    if not last or i > first then
-      local s = (i - first) * 4
-      saved = saved or {}
-      saved[s + 1], saved[s + 2], saved[s + 3], saved[s + 4] = counters[n - 3], a, b, c
+    local o = 2 * i
+    -- Most steps have the term of the one before.
+    if steps[o] ~= number then
+      number = steps[o]
+      t = terms[number]
+      step, force, trial, last = t.step, t.keep > 0, t.trial, t.last
+      cost = (t.expires == 0 or now < t.expires) and t.cost or 0
     end
-    if t.expires > 0 and now >= t.expires then
-      cost = 0
+    local n = steps[o - 1] * 4
+    local a, b, c = counters[n - 2], counters[n - 1], counters[n]
+    local alone = last and i == first
+    if not alone then
+      local s = (i - first + 1) * 4
+      saved = saved or {}
+      saved[s - 3], saved[s - 2], saved[s - 1], saved[s] = counters[n - 3], a, b, c
     end
 
-    local fits, left, reset, receipt, whole_at, new_a, new_b, new_c = t.step(t, now, cost, keep > 0, a, b, c)
+    local fits, left, reset, receipt, whole_at, new_a, new_b, new_c = step(t, now, cost, force, a, b, c)
     local code = fits and 1 or 0
-    if whole_at and t.trial then
-      reset = select(3, t.step(t, now, 0, false, a, b, c))
+    if whole_at and trial then
+      reset = select(3, step(t, now, 0, false, a, b, c))
     elseif whole_at then
       counters[n - 3], counters[n - 2], counters[n - 1], counters[n] = whole_at, new_a, new_b, new_c
-      if cost > 0 then
-        code = code + 2
-        tentative = tentative or (fits and keep ~= 1)
-      end
+      code = cost > 0 and code + 2 or code
     end
-    local o = 4 * i
+    o = 2 * o
     out[o - 3] = code
     out[o - 2] = left
     out[o - 1] = reset
     out[o] = receipt
-    refused = refused or (not fits and t.veto)
 
-    if last then
-      if refused and tentative and saved then
-        -- Put the counters back, then repeat the steps with only the costs that a refused call keeps. Each verdict
-        -- stands, and a step that fitted reports what is really left.
-        for j = i, first, -1 do
-          local m, s = steps[2 * j - 1] * 4, (j - first) * 4
-          counters[m - 3], counters[m - 2], counters[m - 1], counters[m] =
-            saved[s + 1], saved[s + 2], saved[s + 3], saved[s + 4]
+    if alone then
+      first = i + 1
+    else
+      refused, tentative = refused or (not fits and t.veto), tentative or (code == 3 and t.keep ~= 1)
+      if last then
+        if refused and tentative and saved then
+          take_back(now, terms, steps, first, i, counters, saved, out)
         end
-        for j = first, i do
-          n, t, o = steps[2 * j - 1] * 4, terms[steps[2 * j]], 4 * j
-          fits = out[o - 3] % 2 == 1
-          cost = (t.keep == 1 or (t.keep == 2 and not fits)) and t.cost or 0
-          local _
-          _, left, reset, _, whole_at, new_a, new_b, new_c =
-            t.step(t, now, cost, true, counters[n - 2], counters[n - 1], counters[n])
-          if whole_at then
-            counters[n - 3], counters[n - 2], counters[n - 1], counters[n] = whole_at, new_a, new_b, new_c
-          end
-          if fits then
-            out[o - 3], out[o - 2], out[o - 1] = cost > 0 and 3 or 1, left, reset
-          end
-        end
+        first, refused, tentative = i + 1, false, false
       end
-      first, refused, tentative = i + 1, false, false
     end
   end
 end

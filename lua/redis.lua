@@ -2,8 +2,8 @@
 --
 -- KEYS     the counters
 -- ARGV[1]  the time (0 for the server's own), then the terms
--- ARGV[2]  two bytes for each step, then one for each counter: 1 if it is a plain integer
--- Returns  doubles: the time, then four for each step. The time alone means that a term's window was not the current
+-- ARGV[2]  two bytes for each step, then one for each counter: 0 for a bucket, 1 for a window, 2 for a plain integer
+-- Returns  The time as a double, then a byte and three doubles for each step. The time alone means that a term's window was not the current
 --          one, and that nothing was charged.
 --
 -- Redis has no rollback, so nothing is written until everything is decided.
@@ -30,15 +30,18 @@ for i = 1, (#packed - 8) / TERM_BYTES do
 end
 
 local steps = { ARGV[2]:byte(1, -1) }
-local plain_from = #steps - #keys
+local kinds = #steps - #keys
+local count = kinds / 2
+
+-- Both have room for a lone call from the start.
+local counters, out = { 0, 0, 0, 0 }, { 0, 0, 0, 0 } ---@type number[], number[]
 
 -- A key of another type reads as absent. That and a value that we cannot have written start afresh, and are replaced.
 local values = call("MGET", unpack(keys))
-local counters = {} ---@type number[]
 for i = 1, #keys do
-  local value, a, b, c = values[i], 0, 0, 0
+  local value, kind, a, b, c = values[i], steps[kinds + i], 0, 0, 0
   if value then
-    if steps[plain_from + i] == 1 then
+    if kind == 2 then
       b = tonumber(value) or -1
     elseif #value == 24 then
       a, b, c = unpack_bytes("<ddd", value)
@@ -46,8 +49,9 @@ for i = 1, #keys do
     if not (a >= 0 and b >= 0 and c >= 0 and a + b + c < 2 ^ 55 and a % 1 + b % 1 + c % 1 == 0) then
       a, b, c = 0, 0, 0
     end
+    -- The end of a window that is in use, which fixes the key's expiry.
+    values[i] = kind == 1 and b > 0 and a
   end
-  values[i] = a
   local n = 4 * i
   counters[n - 3] = 0
   counters[n - 2] = a
@@ -55,26 +59,26 @@ for i = 1, #keys do
   counters[n] = c
 end
 
-local out = {} ---@type number[]
-driver.decide(now, terms, steps, plain_from / 2, counters, out)
+driver.decide(now, terms, steps, count, counters, out)
 
-local expiry_of, expiry = 0, ""
+local last_life, life_text = 0, ""
 for i = 1, #keys do
   local n = 4 * i
-  local whole_at, a = counters[n - 3], counters[n - 2]
+  local whole_at = counters[n - 3]
   if whole_at > 0 then
-    local value = steps[plain_from + i] == 1 and string.format("%d", counters[n - 1])
-      or pack("<ddd", a, counters[n - 1], counters[n])
-    if whole_at == a and a == values[i] then
-      -- The same window as before, so the key has its expiry.
+    local a, b = counters[n - 2], counters[n - 1]
+    local value = steps[kinds + i] == 2 and string.format("%d", b) or pack("<ddd", a, b, counters[n])
+    if a == values[i] and b > 0 then
       call("SET", keys[i], value, "KEEPTTL")
     else
-      if whole_at ~= expiry_of then
-        expiry_of, expiry = whole_at, string.format("%d", (whole_at - now + 999) / 1000 + 1000)
+      local life = whole_at - now + 999
+      life = (life - life % 1000) / 1000 + 1000
+      if life ~= last_life then
+        last_life, life_text = life, string.format("%d", life)
       end
-      call("SET", keys[i], value, "PX", expiry)
+      call("SET", keys[i], value, "PX", life_text)
     end
   end
 end
 
-return pack("<d" .. ("dddd"):rep(plain_from / 2), now, unpack(out))
+return pack("<d" .. ("Bddd"):rep(count), now, unpack(out, 1, 4 * count))

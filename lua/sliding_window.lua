@@ -3,18 +3,16 @@
 
 local muldiv = require("muldiv")
 
-local max, min = math.max, math.min
-
 --- What the previous window still weighs, rounded up.
 ---@param previous number
 ---@param ahead number The time until this window ends.
 ---@param length number
 ---@return number
 local function carried(previous, ahead, length)
-  if previous == 0 or ahead >= length then
+  if ahead >= length then
     return previous
   end
-  local whole, part = muldiv(previous, ahead, length)
+  local whole, part = muldiv(previous, ahead, 0, length)
   return part > 0 and whole + 1 or whole
 end
 
@@ -38,14 +36,14 @@ return function(term, now, cost, force, ends, current, previous)
     if term.receipt == 0 then
       -- A refund reaches into the previous window, and the largest one clears both.
       changed = current + previous > 0
-      previous = cost <= -2 ^ 53 and 0 or max(previous + min(current + cost, 0), 0)
+      previous = cost <= -2 ^ 53 and 0 or math.max(previous + math.min(current + cost, 0), 0)
     else
       changed = current > 0 and term.receipt == finish
     end
-    current = changed and max(current + cost, 0) or current
+    current = changed and math.max(current + cost, 0) or current
   end
 
-  local left = rate - current - carried(previous, finish - now, length)
+  local left = rate - current - (previous > 0 and carried(previous, finish - now, length) or 0)
   local need = cost > 0 and cost or 1
   local fits = cost < 0 or need <= left
   if cost > 0 and (fits or force) then
@@ -59,9 +57,9 @@ return function(term, now, cost, force, ends, current, previous)
     if need > rate then
       reset_at = now + length
     elseif current <= rate - need then
-      reset_at = finish - muldiv(rate - need - current, length, previous)
+      reset_at = finish - muldiv(rate - need - current, length, 0, previous)
     else
-      reset_at = after - muldiv(rate - need, after - finish, current)
+      reset_at = after - muldiv(rate - need, after - finish, 0, current)
     end
   end
   if changed then

@@ -4,8 +4,6 @@
 
 local muldiv = require("muldiv")
 
-local floor, max = math.floor, math.max
-
 --- No wait is reported as longer than these 100 years, which keeps times exact.
 local LONGEST = 3153600000000000
 
@@ -17,7 +15,7 @@ local LONGEST = 3153600000000000
 ---@return number whole, number part
 local function restore(term, whole, part, time)
   local period = term.period
-  local tokens, parts = muldiv(time, term.rate, period)
+  local tokens, parts = muldiv(time, term.rate, 0, period)
   whole, part = whole - tokens, part - parts
   if part < 0 then
     whole, part = whole - 1, part + period
@@ -40,13 +38,11 @@ local function time_for(term, whole, part)
   elseif rate == 0 then
     return term.period, term.period
   end
-  local time, rest = muldiv(whole, term.period, rate)
-  local more = floor((rest + part) / rate)
-  time = time + more
+  local time, rest = muldiv(whole, term.period, part, rate)
   if time >= LONGEST then
     return LONGEST, LONGEST
   end
-  return rest + part > more * rate and time + 1 or time, time
+  return rest > 0 and time + 1 or time, time
 end
 
 --- Gives tokens back. An undo gives back only those that the rate has not already restored, since others may have
@@ -117,7 +113,7 @@ return function(term, now, cost, force, at, whole, part, queue)
       reset = term.period
     else
       local room = time_for(term, whole - (capacity - need), part)
-      reset = at - now + max(room, queued and queued.too_early(term, backlog) or 0)
+      reset = at - now + math.max(room, queued and queued.too_early(term, backlog) or 0)
     end
   end
   if changed then

@@ -12,6 +12,9 @@ pub const MAX_STEPS: usize = 255;
 /// A cost above every limit, and still exact in a double.
 const MAX_COST: u64 = 1 << 53;
 
+/// The size of a step's outcome in a reply.
+const STEP_BYTES: usize = 25;
+
 /// An op without its key. Most steps of a batch have one of a few terms.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Term {
@@ -20,8 +23,16 @@ pub struct Term {
 }
 
 impl Term {
-    const PLAIN: usize = 1;
     const LAST: usize = 5;
+
+    /// How `lua/redis.lua` stores the counter.
+    fn kind(&self) -> u8 {
+        match self.flags {
+            [_, 1, ..] => 2,
+            [1 | 2, ..] => 1,
+            _ => 0,
+        }
+    }
 
     /// The arguments of `term` in the driver.
     pub fn numbers(&self) -> impl Iterator<Item = f64> {
@@ -87,8 +98,8 @@ pub struct Batch {
     pub terms: Vec<Term>,
     /// For each step, the numbers of its key and its term, from 1.
     pub steps: Vec<[u8; 2]>,
-    /// For each key, 1 if its value is a plain integer.
-    plain: Vec<u8>,
+    /// One for each key.
+    kinds: Vec<u8>,
 }
 
 impl Batch {
@@ -98,7 +109,7 @@ impl Batch {
             keys: IndexSet::with_capacity_and_hasher(steps, Default::default()),
             terms: Vec::new(),
             steps: Vec::with_capacity(steps),
-            plain: Vec::with_capacity(steps),
+            kinds: Vec::with_capacity(steps),
         }
     }
 
@@ -113,7 +124,7 @@ impl Batch {
             term.flags[Term::LAST] = (i == last).into();
             let (key, new) = self.keys.insert_full(key);
             if new {
-                self.plain.push(term.flags[Term::PLAIN]);
+                self.kinds.push(term.kind());
             }
             let term = self.terms.iter().rposition(|known| *known == term).unwrap_or_else(|| {
                 self.terms.push(term);
@@ -127,7 +138,7 @@ impl Batch {
         self.keys.clear();
         self.terms.clear();
         self.steps.clear();
-        self.plain.clear();
+        self.kinds.clear();
     }
 
     /// `ARGV` for `lua/redis.lua`. Without a time, the script asks the server.
@@ -138,7 +149,7 @@ impl Batch {
             terms.extend(term.flags);
             terms.extend_from_slice(term.amounts.map(f64::to_le_bytes).as_flattened());
         }
-        [terms.into(), [self.steps.as_flattened(), &self.plain].concat().into()]
+        [terms.into(), [self.steps.as_flattened(), &self.kinds].concat().into()]
     }
 }
 
@@ -159,12 +170,13 @@ impl Reply {
             return None;
         }
         let now = now as Micros;
-        let (numbers, []) = rest.as_chunks() else { return None };
-        match numbers.as_chunks() {
+        let read = |[code, numbers @ ..]: &[u8; STEP_BYTES]| {
+            let number = |i: usize| f64::from_le_bytes(numbers.as_chunks().0[i]);
+            outcome(now, [(*code).into(), number(0), number(1), number(2)])
+        };
+        match rest.as_chunks() {
             ([], []) => Some(Self::Stale(now)),
-            (outcomes, []) if outcomes.len() == steps => {
-                Some(Self::Decided(outcomes.iter().map(|step| outcome(now, step.map(f64::from_le_bytes))).collect()))
-            }
+            (outcomes, []) if outcomes.len() == steps => Some(Self::Decided(outcomes.iter().map(read).collect())),
             _ => None,
         }
     }
@@ -198,7 +210,7 @@ mod tests {
             now in 0..1_u64 << 53,
             rest in prop_oneof![
                 prop::collection::vec(any::<u8>(), 0..100),
-                prop::collection::vec(any::<[u8; 32]>(), 0..4).prop_map(|steps| steps.concat()),
+                prop::collection::vec(any::<[u8; STEP_BYTES]>(), 0..4).prop_map(|steps| steps.concat()),
             ],
             steps in 1..4_usize,
         ) {
@@ -206,10 +218,10 @@ mod tests {
             match Reply::decode(&bytes, steps) {
                 Some(Reply::Stale(time)) => prop_assert_eq!((time, rest.len()), (now, 0)),
                 Some(Reply::Decided(outcomes)) => {
-                    prop_assert_eq!((outcomes.len(), rest.len()), (steps, 32 * steps));
+                    prop_assert_eq!((outcomes.len(), rest.len()), (steps, STEP_BYTES * steps));
                     prop_assert!(outcomes.iter().all(|outcome| outcome.now == now && outcome.reset <= MAX_COST));
                 }
-                None => prop_assert!(!rest.is_empty() && rest.len() != 32 * steps),
+                None => prop_assert!(!rest.is_empty() && rest.len() != STEP_BYTES * steps),
             }
         }
     }

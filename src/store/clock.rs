@@ -2,11 +2,13 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicU64, Ordering},
     },
     time::{SystemTime, UNIX_EPOCH},
 };
+
+use tokio::time::Instant;
 
 use crate::limit::Micros;
 
@@ -20,6 +22,15 @@ impl Clock {
     pub fn now(&self) -> Micros {
         match self {
             Self::System => SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_micros() as Micros),
+            Self::Manual(clock) => clock.now(),
+        }
+    }
+
+    /// An instant as a number, to measure short spans without another reading. Only a manual clock steps back.
+    pub fn steady(&self, instant: Instant) -> Micros {
+        static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+        match self {
+            Self::System => instant.saturating_duration_since(*ORIGIN).as_micros() as Micros,
             Self::Manual(clock) => clock.now(),
         }
     }

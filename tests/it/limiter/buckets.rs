@@ -110,7 +110,7 @@ cases! {
 
     async fn a_leaky_bucket_spaces_calls_and_refuses_the_rest(backend) {
         let rig = backend.limit(LEAKY).await;
-        let caller = Caller { timeout: Some(Duration::from_secs(5)), hold_slots: None };
+        let caller = Caller { timeout: Some(Duration::from_secs(5)), ..Caller::default() };
         let mut holds = Vec::new();
         for _ in 0..8 {
             holds.push(held(&rig.limiter.check(&call("user=a"), caller).await.unwrap()));
@@ -121,7 +121,7 @@ cases! {
     async fn a_call_that_cannot_wait_for_its_turn_takes_none(backend) {
         let fields = "algorithm: leaky_bucket, requests_per_unit: 6, unit: minute";
         let rig = backend.with(|options| options.max_hold = Duration::from_secs(25)).limit(fields).await;
-        let hasty = Caller { timeout: Some(Duration::from_secs(10)), hold_slots: None };
+        let hasty = Caller { timeout: Some(Duration::from_secs(10)), ..Caller::default() };
         assert_eq!(held(&rig.limiter.check(&call("user=a"), hasty).await.unwrap()), Some(0));
         assert_eq!(held(&rig.limiter.check(&call("user=a"), hasty).await.unwrap()), None);
         assert_eq!(held(&rig.ask("user=a").await), Some(10_000));
@@ -134,7 +134,7 @@ cases! {
     async fn a_connection_holds_only_so_many_calls(backend) {
         let rig = backend.limit(&LEAKY.replace("second", "minute")).await;
         let slots = Arc::new(Semaphore::new(1));
-        let ask = async || rig.limiter.check(&call("user=a"), Caller { timeout: None, hold_slots: Some(&slots) }).await;
+        let ask = async || rig.limiter.check(&call("user=a"), Caller { hold_slots: Some(&slots), ..Caller::default() }).await;
         let answers = [ask().await.unwrap(), ask().await.unwrap(), ask().await.unwrap()];
         assert_eq!(answers.each_ref().map(held), [Some(0), Some(6_000), None]);
         drop(answers);

@@ -45,7 +45,7 @@ async fn the_stored_format_does_not_change() {
             .arg(key)
             .arg(doubles(state))
             .arg("EX")
-            .arg(1_801)
+            .arg(if algorithm.ends_with("window") { expires } else { 1 + expires / 2 })
             .exec(&mut redis.connection().unwrap())
             .unwrap();
         assert_eq!(rig.statuses("user=a cost=0").await, left, "{key}");
