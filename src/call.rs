@@ -52,7 +52,7 @@ impl FromStr for Descriptor {
     fn from_str(text: &str) -> Result<Self, String> {
         let decode = |text| Bytes::from_iter(percent_encoding::percent_decode_str(text));
         let entries = text.split(',').map(|entry| match entry.split_once('=') {
-            Some((key, value)) if !key.is_empty() => Ok(Entry { key: decode(key), value: decode(value) }),
+            Some((key, value)) if !key.trim().is_empty() => Ok(Entry { key: decode(key.trim()), value: decode(value) }),
             _ => Err(format!("{entry:?} is not key=value; write a comma inside a value as %2C")),
         });
         Ok(Self { entries: entries.collect::<Result<_, _>>()?, ..Self::default() })
@@ -83,5 +83,6 @@ mod tests {
         let descriptor = Descriptor { entries, ..Descriptor::default() };
         assert_eq!(descriptor.to_string(), "a%3Db=x%2C%25%1B%FF%20=y,empty=");
         assert_eq!(descriptor.to_string().parse(), Ok(descriptor));
+        assert_eq!("a=1, b=2".parse::<Descriptor>(), "a=1,b=2".parse());
     }
 }

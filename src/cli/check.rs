@@ -20,9 +20,6 @@ use crate::{
     },
 };
 
-/// The limiter holds back a fifth of a caller's timeout, up to this, so that its answer arrives in time.
-const MAX_MARGIN: Duration = Duration::from_millis(50);
-
 #[derive(clap::Args)]
 pub struct Args {
     /// Rule files or folders, checked as one set of rules. Without any, the overlay is checked alone
@@ -111,7 +108,7 @@ fn timeout(rules: &Rules, rule: &Rule, given: Duration) -> Option<Timeout> {
     };
     let wait = rule.limits.iter().filter(queues).map(longest_wait).max().filter(|&wait| wait > 0)?;
     let wait = Duration::from_micros(wait.try_into().unwrap_or(u64::MAX));
-    let needed = wait + (wait / 4).min(MAX_MARGIN);
+    let needed = crate::limiter::timeout_for(wait);
     Some(Timeout {
         source: rules.source(rule),
         domain: rule.domain.to_string(),

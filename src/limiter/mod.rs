@@ -88,10 +88,17 @@ impl Shared {
 /// How long a caller can wait.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Caller<'a> {
+    /// When its call arrived, if not just now.
+    pub arrived: Option<Instant>,
     /// Its `grpc-timeout`.
     pub timeout: Option<Duration>,
     /// Bounds the calls that leaky buckets hold on its connection. Without a free slot, a call cannot wait.
     pub hold_slots: Option<&'a Arc<Semaphore>>,
+}
+
+/// The shortest timeout with which a caller can wait this long for its turn.
+pub fn timeout_for(wait: Duration) -> Duration {
+    wait + (wait / 4).min(MAX_MARGIN)
 }
 
 /// One runtime's limiter, with its own connections to Redis.
@@ -159,7 +166,8 @@ impl Limiter {
             plan.set_patience(patience.as_micros().min(1 << 53) as Micros);
         }
 
-        let refusals = shared.refusals.as_ref().map(|refusals| (refusals, shared.store.clock.now()));
+        let began = caller.arrived.unwrap_or_else(Instant::now);
+        let refusals = shared.refusals.as_ref().map(|refusals| (refusals, shared.store.clock.steady(began)));
         if let Some((refusals, now)) = refusals
             && refusals.recall(&mut plan, now)
         {
@@ -168,10 +176,9 @@ impl Limiter {
             return Ok(Answer { remembered: true, ..plan.answer(verdict, rules, &shared.options) });
         }
 
-        let began = Instant::now();
         let deadline = Deadline { began, at: allowed.and_then(|allowed| began.checked_add(allowed)) };
         if plan.may_lease && shared.is_remote() {
-            leases.draw(&mut plan, began, &self.0);
+            leases.draw(&mut plan, Instant::now(), &self.0);
         }
         let on_trial = plan.may_queue && !store.is_one_script(&plan.ops) && plan.put_turns_on_trial();
         store.run(&plan.ops, &mut plan.slots, deadline).await;
@@ -179,7 +186,7 @@ impl Limiter {
             Box::pin(store.run(&plan.ops, &mut plan.slots, deadline)).await;
         }
         if let Some((refusals, asked)) = refusals {
-            refusals.learn(&plan, asked, || shared.store.clock.now());
+            refusals.learn(&plan, asked, || shared.store.clock.steady(Instant::now()));
         }
         if plan.slots.iter().any(|slot| matches!(slot, Slot::Failed(_))) {
             self.0.apply_failure_policies(&mut plan);
@@ -271,7 +278,7 @@ impl Inner {
     async fn give_back(&self, ops: &[Op]) -> Vec<Result<store::Outcome, store::Failure>> {
         let results = self.store.run_all(ops).await;
         if let Some(refusals) = &self.shared.refusals {
-            let now = self.shared.store.clock.now();
+            let now = self.shared.store.clock.steady(Instant::now());
             ops.iter().for_each(|op| refusals.forget(&op.counter.key, now));
         }
         results

@@ -36,7 +36,7 @@ pub struct Arrival<'a> {
 impl Handler {
     pub fn new(limiter: Limiter, common: &Common) -> Self {
         Self {
-            load: Load::new(),
+            load: Load::new(common.workers),
             recorder: common.telemetry.recorder(),
             limiter,
             extras: common.config.extras.clone(),
@@ -52,7 +52,8 @@ impl Handler {
     ) -> Result<RateLimitResponse, Rejection> {
         let call = request::into_call(request);
         let hold_slots = if self.load.can_hold() { arrival.hold_slots } else { Some(&self.no_hold_slots) };
-        let result = self.limiter.check(&call, Caller { timeout: arrival.timeout, hold_slots }).await;
+        let caller = Caller { arrived: Some(arrival.begun.at.into()), timeout: arrival.timeout, hold_slots };
+        let result = self.limiter.check(&call, caller).await;
         self.recorder.record(arrival.begun, &call, &result);
         let mut answer = result?;
         let response = response::build(&call, &answer, &self.extras);

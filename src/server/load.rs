@@ -7,8 +7,11 @@ use tracing::warn;
 
 use super::{accept::Occasional, metrics, request::Rejection};
 
-/// Calls being read or decided.
-const MAX_CALLS: usize = 4_096;
+/// Calls being read or decided in the whole process, shared out among the workers so that memory does not grow with
+/// their number.
+const MAX_CALLS: usize = 6_144;
+/// But a worker has room for all that one Envoy sends, and for no more than it can decide in Envoy's timeout.
+const CALLS_PER_WORKER: (usize, usize) = (1_280, 4_096);
 /// Their bodies, in bytes.
 const MAX_BYTES: usize = 16 << 20;
 /// Calls that wait for a leaky bucket. They have their own bound so that they cannot crowd the others out.
@@ -19,6 +22,7 @@ const MAX_SIDE_CALLS: usize = 4_096;
 const BEHIND: usize = 64;
 
 pub struct Load {
+    max_calls: usize,
     calls: Cell<usize>,
     bytes: Cell<usize>,
     held: Cell<usize>,
@@ -66,8 +70,9 @@ impl Ticket<'_> {
 }
 
 impl Load {
-    pub fn new() -> Self {
+    pub fn new(workers: usize) -> Self {
         Self {
+            max_calls: (MAX_CALLS / workers).clamp(CALLS_PER_WORKER.0, CALLS_PER_WORKER.1),
             calls: Cell::new(0),
             bytes: Cell::new(0),
             held: Cell::new(0),
@@ -79,7 +84,7 @@ impl Load {
     }
 
     pub fn admit(&self) -> Result<Ticket<'_>, Rejection> {
-        if self.calls.get() >= MAX_CALLS {
+        if self.calls.get() >= self.max_calls {
             return Err(self.shed());
         }
         Ok(Ticket { load: self, _call: Share::new(&self.calls, 1), bytes: Share::new(&self.bytes, 0) })
@@ -90,7 +95,7 @@ impl Load {
     }
 
     pub fn is_nearly_full(&self) -> bool {
-        self.calls.get() >= MAX_CALLS - MAX_CALLS / 8
+        self.calls.get() >= self.max_calls - self.max_calls / 8
     }
 
     pub fn is_behind(&self) -> bool {

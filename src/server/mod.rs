@@ -19,6 +19,7 @@ mod response;
 mod worker;
 
 use std::{
+    num::NonZeroUsize,
     sync::{Arc, LazyLock, OnceLock},
     time::Duration,
 };
@@ -54,6 +55,7 @@ pub struct Server {
 /// What all workers have in common.
 struct Common {
     config: Config,
+    workers: usize,
     limiter: Arc<limiter::Shared>,
     telemetry: Arc<Telemetry>,
     health: Arc<Health>,
@@ -81,6 +83,7 @@ impl Server {
         let health = Arc::new(Health::new(config.health, limiter.clone(), rules));
         let common = Arc::new(Common {
             routes: grpc::routes(&health)?,
+            workers: config.threads.map_or_else(worker::default_count, NonZeroUsize::get),
             config,
             limiter,
             telemetry,

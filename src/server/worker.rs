@@ -53,7 +53,7 @@ impl Handle {
 
 /// Returns when every worker's first attempt to reach the store has ended.
 pub async fn start_all(common: &Arc<Common>) -> Result<Vec<Handle>> {
-    let count = common.config.threads.map_or_else(default_count, NonZeroUsize::get);
+    let count = common.workers;
     debug!(count, "starting workers");
     let started = (0..count).map(|index| start(index, common.clone()));
     let all = futures_util::future::try_join_all(started).await;
@@ -128,7 +128,7 @@ impl Worker {
     }
 }
 
-fn default_count() -> usize {
+pub fn default_count() -> usize {
     // This heeds the CPU affinity and the cgroup's quota, but does not say whether there is a quota.
     let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();

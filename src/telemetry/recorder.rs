@@ -29,7 +29,7 @@ struct Worker {
 
 /// A call that has arrived and is not yet decided.
 pub struct Begun {
-    at: Option<Instant>,
+    pub at: Instant,
     span: Option<Box<Span>>,
 }
 
@@ -44,19 +44,16 @@ impl Recorder {
         }))
     }
 
-    /// Starts a call's clock and, if traces are on, a span in the trace that its headers name.
-    pub fn begin(&self, headers: &HeaderMap) -> Begun {
-        Begun {
-            at: self.0.count.then(Instant::now),
-            span: self.0.tracer.as_ref().and_then(|tracer| traces::begin(tracer, headers)),
-        }
+    /// Notes when a call arrived and, if traces are on, starts a span in the trace that its headers name.
+    pub fn begin(&self, at: Instant, headers: &HeaderMap) -> Begun {
+        Begun { at, span: self.0.tracer.as_ref().and_then(|tracer| traces::begin(tracer, headers)) }
     }
 
     /// Records the decision. Call it before a leaky bucket's hold, which is not the server's slowness.
     pub fn record(&self, begun: Begun, call: &Call, result: &Result<Answer, Error>) {
         let worker = &*self.0;
-        if let Some(at) = begun.at {
-            let elapsed = at.elapsed();
+        if worker.count {
+            let elapsed = begun.at.elapsed();
             worker.tally.lock().count(call, result, elapsed, worker.near_limit_ratio);
         }
         if let Some(span) = begun.span {

@@ -30,6 +30,6 @@ impl Replay {
     /// Never waits: a hold is only reported.
     pub async fn check(&self, time: Micros, call: &Call) -> Result<Answer, Error> {
         self.clock.set(time);
-        self.limiter.check(call, Caller { timeout: self.timeout, hold_slots: None }).await
+        self.limiter.check(call, Caller { timeout: self.timeout, ..Caller::default() }).await
     }
 }

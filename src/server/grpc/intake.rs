@@ -11,7 +11,7 @@ use crate::server::worker::Worker;
 pub const MOST_PER_TURN: usize = 256 << 10;
 const LEAST_PER_TURN: usize = 4 << 10;
 
-/// While the worker is nearly full, a connection with calls in flight reads only this often. Turning a call away costs
+/// While the worker is nearly full, a busy connection reads only this often. Turning a call away costs
 /// a good part of what deciding it does, so a worker that shed all it was sent would have no time left to decide any.
 const PAUSE: Duration = Duration::from_millis(50);
 
@@ -22,11 +22,13 @@ pub struct Intake<'w> {
     worker: &'w Worker,
     allowance: Allowance,
     pause: Option<Pin<Box<Sleep>>>,
+    /// Its last turn of reading ended before its input did.
+    backlog: bool,
 }
 
 impl<'w> Intake<'w> {
     pub fn new(worker: &'w Worker) -> Self {
-        Self { worker, allowance: Allowance::new(LEAST_PER_TURN.into()), pause: None }
+        Self { worker, allowance: Allowance::new(LEAST_PER_TURN.into()), pause: None, backlog: false }
     }
 
     pub fn allowance(&self) -> Allowance {
@@ -34,7 +36,8 @@ impl<'w> Intake<'w> {
     }
 
     pub fn open(&mut self, cx: &mut Context<'_>, has_calls: bool) {
-        let crowded = has_calls && self.worker.handler.load.is_nearly_full();
+        // A connection whose calls were all turned away has none in flight, and is still busy.
+        let crowded = (has_calls || self.backlog) && self.worker.handler.load.is_nearly_full();
         if crowded && self.pause.get_or_insert_with(|| Box::pin(sleep(PAUSE))).as_mut().poll(cx).is_pending() {
             return;
         }
@@ -43,9 +46,12 @@ impl<'w> Intake<'w> {
     }
 
     /// Ends the turn's reading, and asks for another turn if there may be more to read.
-    pub fn close(&self, cx: &Context<'_>) {
-        if self.allowance.replace(0) == 0 && self.pause.is_none() {
-            cx.waker().wake_by_ref();
+    pub fn close(&mut self, cx: &Context<'_>) {
+        if self.pause.is_none() {
+            self.backlog = self.allowance.replace(0) == 0;
+            if self.backlog {
+                cx.waker().wake_by_ref();
+            }
         }
     }
 }

@@ -17,11 +17,11 @@ use std::{
     pin::pin,
     sync::Arc,
     task::{Context, Poll},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
-use futures_util::{StreamExt, future::Either, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use h2::{RecvStream, server::SendResponse};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -114,12 +114,12 @@ async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
 
     let (hold_slots, activity, leaving) =
         (Arc::new(Semaphore::new(HOLD_SLOTS)), Activity::default(), CancellationToken::new());
-    let start = |request: http::Request<RecvStream>, respond| {
+    let start = |request: http::Request<RecvStream>, respond, arrived| {
         let busy = activity.begin();
         if request.uri().path() == SHOULD_RATE_LIMIT {
-            Either::Left(unary::serve(&worker.handler, &hold_slots, busy, request, respond))
+            unary::serve(&worker.handler, &hold_slots, busy, arrived, request, respond)
         } else {
-            Either::Right(Box::pin(services::serve(worker, &leaving, busy, request, respond)))
+            Box::pin(services::serve(worker, &leaving, busy, request, respond))
         }
     };
     let mut connection = Connection { h2, intake, calls: FuturesUnordered::new(), start };
@@ -150,18 +150,17 @@ async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
     while calls.next().await.is_some() {}
 }
 
-struct Connection<'w, T, F, S> {
+struct Connection<'w, T, S> {
     h2: h2::server::Connection<Transport<T>, Bytes>,
     intake: Intake<'w>,
-    calls: FuturesUnordered<F>,
+    calls: FuturesUnordered<LocalBoxFuture<'w, ()>>,
     start: S,
 }
 
-impl<T, F, S> Connection<'_, T, F, S>
+impl<'w, T, S> Connection<'w, T, S>
 where
     T: AsyncRead + AsyncWrite + Unpin,
-    F: Future<Output = ()>,
-    S: Fn(http::Request<RecvStream>, SendResponse<Bytes>) -> F,
+    S: Fn(http::Request<RecvStream>, SendResponse<Bytes>, Instant) -> LocalBoxFuture<'w, ()>,
 {
     /// Returns when the connection has ended.
     async fn run(&mut self) {
@@ -172,9 +171,10 @@ where
 
     fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
         self.intake.open(cx, !self.calls.is_empty());
+        let mut arrived = None;
         while let Poll::Ready(next) = self.h2.poll_accept(cx)? {
             let Some((request, respond)) = next else { return Poll::Ready(Ok(())) };
-            self.calls.push((self.start)(request, respond));
+            self.calls.push((self.start)(request, respond, *arrived.get_or_insert_with(Instant::now)));
         }
         self.intake.close(cx);
 

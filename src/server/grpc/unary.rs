@@ -3,11 +3,11 @@
 use std::{
     sync::Arc,
     task::{Context, Waker},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::LocalBoxFuture};
 use h2::{RecvStream, server::SendResponse};
 use http::{HeaderMap, HeaderName};
 use http_body_util::Full;
@@ -35,13 +35,15 @@ pub fn serve<'a>(
     handler: &'a Handler,
     hold_slots: &'a Arc<Semaphore>,
     busy: Busy<'a>,
+    arrived: Instant,
     request: http::Request<RecvStream>,
     mut respond: SendResponse<Bytes>,
-) -> impl Future<Output = ()> {
+) -> LocalBoxFuture<'a, ()> {
     let ticket = handler.load.admit();
     let abandoned = handler.load.is_behind() && respond.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready();
-    async move {
-        let response = match answer(handler, hold_slots, ticket, abandoned, request).await {
+    // The future is some kilobytes. In a box it is written once, and not copied on its way to being polled.
+    Box::pin(async move {
+        let response = match answer(handler, hold_slots, ticket, arrived, abandoned, request).await {
             Ok(Some(response)) => response,
             Ok(None) => return handler.load.count_abandoned(),
             Err(rejection) => Status::from(handler.rejected(rejection)).into_http(),
@@ -49,7 +51,7 @@ pub fn serve<'a>(
         // An error means that the caller has gone.
         let _ = stream::send(response, &mut respond).await;
         drop(busy);
-    }
+    })
 }
 
 /// `None` for an `abandoned` call that was skipped.
@@ -57,6 +59,7 @@ async fn answer(
     handler: &Handler,
     hold_slots: &Arc<Semaphore>,
     ticket: Result<Ticket<'_>, Rejection>,
+    arrived: Instant,
     abandoned: bool,
     request: http::Request<RecvStream>,
 ) -> Result<Option<http::Response<tonic::body::Body>>, Rejection> {
@@ -66,7 +69,7 @@ async fn answer(
     if abandoned && !may_be_report(&body) {
         return Ok(None);
     }
-    let begun = handler.recorder.begin(&head.headers);
+    let begun = handler.recorder.begin(arrived, &head.headers);
     let mut arrival = Some(Arrival { ticket, begun, timeout: timeout(&head.headers), hold_slots: Some(hold_slots) });
     let service = tower::service_fn(|request: tonic::Request<RateLimitRequest>| {
         let (request, arrival) = (request.into_inner(), arrival.take().expect("a unary service is called once"));

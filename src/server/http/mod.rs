@@ -95,7 +95,7 @@ async fn read(handler: &Handler, request: Request<Incoming>) -> Result<(RateLimi
     let mut ticket = handler.load.admit()?;
     let (head, body) = request.into_parts();
     let body = request::read_body(body, &mut ticket).await?;
-    let begun = handler.recorder.begin(&head.headers);
+    let begun = handler.recorder.begin(std::time::Instant::now(), &head.headers);
     Ok((json::decode(&body)?, Arrival { ticket, begun, timeout: None, hold_slots: None }))
 }
 

@@ -70,7 +70,8 @@ function showCalls({ calls }, now) {
   fill(byId("refused-share"), share > 0 && `${percent(share)} of calls`);
   fill(byId("refused-note"), `${count(calls.refused)} since start`);
   fill(byId("latency-now"), now?.p99 ? micros(now.p99) : NOTHING);
-  fill(byId("latency-note"), now?.p50 ? `Half within ${micros(now.p50)}` : "No calls just now");
+  const idle = now ? "No calls just now" : "Measuring";
+  fill(byId("latency-note"), now?.p50 ? `Half within ${micros(now.p50)}` : idle);
 }
 
 /**
