@@ -87,8 +87,7 @@ impl Bench {
         let (after, resident) = (Usage::of(&server, nodes), server.resident_bytes());
         self.check_answers(row, contender, &direct, &warm_up, &run).await;
         if row.reloads {
-            let loads = async || server.metrics().await.sum("ratelimit_service_config_load_success", &[]);
-            server.wait_until("the rules to reload", async || loads().await > 1.0).await;
+            server.wait_until("the rules to reload", async || server.logged("loaded the rules") > 1).await;
         }
 
         let number = |pointer| run.pointer(pointer).and_then(Value::as_f64).unwrap();
