@@ -3,8 +3,8 @@
 -- KEYS     the counters
 -- ARGV[1]  the time (0 for the server's own), then the terms
 -- ARGV[2]  two bytes for each step, then one for each counter: 0 for a bucket, 1 for a window, 2 for a plain integer
--- Returns  The time as a double, then a byte and three doubles for each step. The time alone means that a term's window was not the current
---          one, and that nothing was charged.
+-- Returns  The time as a double, then a byte and three doubles for each step. The time alone means that a
+--          term's window was not the current one, and that nothing was charged.
 --
 -- Redis has no rollback, so nothing is written until everything is decided.
 

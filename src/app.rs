@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use crate::{
+    address::Address,
     admin,
     limiter::{self, Limiter},
     rules,
@@ -33,20 +34,21 @@ const DRAIN_DELAY: Duration = Duration::from_secs(5);
 /// What calls in flight get at a shutdown, beyond the longest hold.
 const LAST_CALLS: Duration = Duration::from_secs(2);
 
-/// The exit code of a server that failed, as of any command that could not do its job.
-const FAILED: i32 = 2;
+/// An error that is in the log already.
+#[derive(Debug, thiserror::Error)]
+#[error("the server failed")]
+pub struct Logged;
 
 /// Serves until a signal ends it. The calling thread becomes the control thread, which answers no calls.
 ///
-/// When the log is JSON, an error is its last line and ends the process, since the caller would print plain text.
+/// When the log is JSON, an error is its last line and becomes [`Logged`], since the caller would print plain text.
 pub fn serve(args: Args) -> Result<()> {
     let log = args.logs();
-    let flush = logs::start(log)?;
+    let _flush = logs::start(log)?;
     let result = args.resolve().and_then(serve_with);
     if let (Err(error), logs::Format::Json) = (&result, log.format) {
         error!("{error:#}");
-        drop(flush);
-        std::process::exit(FAILED);
+        return Err(Logged.into());
     }
     result
 }
@@ -80,7 +82,7 @@ fn introduce(settings: &Settings) {
 }
 
 fn describe(topology: &store::redis::Topology) -> String {
-    use store::redis::{Address, Topology};
+    use store::redis::Topology;
     let list = |addresses: &[Address]| addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(", ");
     match topology {
         Topology::Single(address) => format!("Redis at {address}"),

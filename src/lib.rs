@@ -1,5 +1,6 @@
 //! A rate-limit service for Envoy. `docs/architecture.md` follows one call through these modules.
 
+pub mod address;
 pub mod admin;
 pub mod app;
 pub mod bench;

@@ -63,6 +63,7 @@ pub fn main() -> ExitCode {
     match run(cli.command.unwrap_or(Command::Serve(cli.settings))) {
         Ok(outcome) => outcome.into(),
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(error) if error.is::<app::Logged>() => ExitCode::from(FAILED),
         Err(error) => {
             let lines: Vec<_> = format!("{error:#}").lines().map(output::safe).collect();
             output::remark(format_args!("error: {}", lines.join("\n")));

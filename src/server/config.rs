@@ -1,10 +1,10 @@
 //! The server's settings.
 
-use std::{fmt, num::NonZeroUsize, path::PathBuf, time::Duration};
+use std::{num::NonZeroUsize, time::Duration};
 
 use http::HeaderName;
 
-use crate::tls;
+use crate::{address::Address, tls};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -42,26 +42,6 @@ impl Default for Config {
             idle_timeout: Duration::from_hours(2),
             extras: Extras::default(),
             health: HealthConditions::default(),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Address {
-    /// The host is a name or an IP address, with or without brackets. Port 0 takes a free port.
-    Tcp {
-        host: String,
-        port: u16,
-    },
-    Unix(PathBuf),
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp { host, port } if host.contains(':') && !host.starts_with('[') => write!(f, "[{host}]:{port}"),
-            Self::Tcp { host, port } => write!(f, "{host}:{port}"),
-            Self::Unix(path) => path.display().fmt(f),
         }
     }
 }

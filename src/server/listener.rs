@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, UnixListener};
 
-use super::Address;
+use crate::address::Address;
 
 const BACKLOG: i32 = 4_096;
 

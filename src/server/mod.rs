@@ -35,7 +35,7 @@ use self::{
     listener::Listener,
 };
 pub use self::{
-    config::{Address, Config, Extras, HeaderNames, HealthConditions},
+    config::{Config, Extras, HeaderNames, HealthConditions},
     grpc::AuthorityRepair,
     health::Health,
     http::serve_router,

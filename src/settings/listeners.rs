@@ -8,8 +8,9 @@ use super::{
     values::{Count, Host, Number, Value},
 };
 use crate::{
+    address::Address,
     admin,
-    server::{self, Address, Extras, HeaderNames, HealthConditions},
+    server::{self, Extras, HeaderNames, HealthConditions},
     tls,
 };
 

@@ -4,7 +4,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::values::{Host, Value};
-use crate::store::redis::Address;
+use crate::address::Address;
 
 const BAD_ADDRESS: &str = "expected HOST:PORT, a socket's path, or a redis://, rediss:// or unix:// URL";
 const BAD_URL: &str = "this is not a valid URL; in a password, write / ? # , and % as %2F %3F %23 %2C and %25";

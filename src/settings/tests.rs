@@ -3,7 +3,10 @@ use std::{fmt::Write, time::Duration};
 use clap::{Args as _, FromArgMatches};
 
 use super::*;
-use crate::store::redis::{Address, Login, Password, Topology};
+use crate::{
+    address::Address,
+    store::redis::{Login, Password, Topology},
+};
 
 /// Reads flags alone, whatever the environment of the tests holds.
 fn resolve_as(persona: Persona, flags: &str) -> anyhow::Result<Settings> {

@@ -2,7 +2,7 @@
 
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use crate::limit::Keyword;
+use crate::{address::Address, limit::Keyword};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -40,26 +40,6 @@ pub enum Topology {
     },
     /// Any of the nodes; the rest are discovered.
     Cluster(Vec<Address>),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Address {
-    /// The host is a name or an IP address, without brackets.
-    Tcp {
-        host: String,
-        port: u16,
-    },
-    Unix(PathBuf),
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
-            Self::Tcp { host, port } => write!(f, "{host}:{port}"),
-            Self::Unix(path) => path.display().fmt(f),
-        }
-    }
 }
 
 #[derive(Clone, Default)]

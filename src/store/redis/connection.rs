@@ -15,10 +15,13 @@ use fred::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    Address, Config, Login, Password, Topology,
+    Config, Login, Password, Topology,
     rejection::{Rejection, WRONG_NAME, closed, describe_error, unreachable},
 };
-use crate::store::{Failure, script};
+use crate::{
+    address::Address,
+    store::{Failure, script},
+};
 
 /// Long enough for TLS and AUTH with another continent, short enough to try again soon.
 pub const DIAL_TIMEOUT: Duration = Duration::from_secs(2);

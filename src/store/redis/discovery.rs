@@ -8,11 +8,14 @@ use rand::seq::SliceRandom;
 use tokio::time;
 
 use super::{
-    Address, Backend, Login, Topology,
+    Backend, Login, Topology,
     connection::{Connection, DIAL_TIMEOUT},
     rejection::{Rejection, unreachable},
 };
-use crate::store::{Failure, keys::SLOTS};
+use crate::{
+    address::Address,
+    store::{Failure, keys::SLOTS},
+};
 
 /// How long one node has to answer before the next is asked as well.
 const HEAD_START: Duration = Duration::from_millis(100);

@@ -26,7 +26,7 @@ use std::sync::{
 use bytes::Bytes;
 
 pub(super) use self::client::Client;
-pub use self::config::{Address, ClockSource, Config, Login, Password, Tls, Topology};
+pub use self::config::{ClockSource, Config, Login, Password, Tls, Topology};
 use self::monitor::Monitor;
 use super::{Clock, KeySpace};
 use crate::limit::Micros;

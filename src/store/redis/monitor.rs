@@ -11,8 +11,8 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Address, Backend, tag_record};
-use crate::store::metrics::METRICS;
+use super::{Backend, tag_record};
+use crate::{address::Address, store::metrics::METRICS};
 
 /// Evictions have stopped when there were none for this long.
 const EVICTIONS_QUIET: Duration = Duration::from_secs(60);

@@ -13,7 +13,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Address, Backend,
+    Backend,
     connection::{Connection, DIAL_TIMEOUT},
     handshake::{self, Abilities, Reach},
     monitor::{Connected, Witness},
@@ -22,7 +22,7 @@ use super::{
     router::{Router, jittered},
     session::{self, End, TICK},
 };
-use crate::store::Failure;
+use crate::{address::Address, store::Failure};
 
 const REDIAL: Duration = Duration::from_millis(400);
 /// The least time from one dial to the next.

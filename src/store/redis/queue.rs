@@ -11,8 +11,8 @@ use tokio::{
     time::Instant,
 };
 
-use super::Address;
 use crate::{
+    address::Address,
     limit::Micros,
     store::{
         Failure, Outcome,

@@ -2,8 +2,7 @@
 
 use fred::error::{Error, ErrorKind};
 
-use super::Address;
-use crate::store::Failure;
+use crate::{address::Address, store::Failure};
 
 /// Errors that Redis gives before anything is written. After any other, nobody knows.
 const BEFORE_ANY_WRITE: [&str; 11] = [

@@ -14,12 +14,15 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Address, Backend, Topology,
+    Backend, Topology,
     discovery::{Discovery, Layout},
     monitor::{Unproven, Witness},
     node::{Link, Node},
 };
-use crate::store::{Failure, keys::SLOTS};
+use crate::{
+    address::Address,
+    store::{Failure, keys::SLOTS},
+};
 
 /// How often the layout is asked for while something is down, and from Sentinel at all times.
 const WATCHFUL: Duration = Duration::from_millis(400);

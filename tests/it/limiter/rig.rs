@@ -3,13 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use sluicegate::{
+    address::Address,
     call::{Call, Descriptor, Override},
     limit::{Keyword, Micros, Unit},
     limiter::{Answer, Caller, Limiter, Options, Shared},
     rules::{Current, Rules},
     store::{
         self, Clock, ManualClock,
-        redis::{self, Address, ClockSource, Topology},
+        redis::{self, ClockSource, Topology},
     },
 };
 
