@@ -6,8 +6,10 @@ use std::{fmt, sync::Arc};
 
 pub use window::{Bounds, Micros, SECOND, Unit, Window, Zone};
 
-/// The largest rate or burst. Lua counts in doubles, which are exact up to here.
-pub const MAX_LIMIT: u64 = (1 << 53) - 1;
+/// Lua counts in doubles, which are exact up to here. Costs and times are capped at it.
+pub const MAX_EXACT: u64 = 1 << 53;
+/// The largest rate or burst, so that a capped cost fits none.
+pub const MAX_LIMIT: u64 = MAX_EXACT - 1;
 
 /// A word from a fixed list, as rule files and settings spell it.
 pub trait Keyword: Copy + PartialEq + 'static {

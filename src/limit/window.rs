@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use jiff::{Timestamp, ToSpan, civil, tz::TimeZone};
 
-use super::Keyword;
+use super::{Keyword, MAX_EXACT};
 
 /// A time since 1970, or a length of time, in microseconds.
 pub type Micros = u64;
@@ -162,7 +162,7 @@ impl Window {
         let utc = TimeZone::UTC;
         let zone = self.zone.as_ref().map_or(&utc, |zone| &zone.0);
         // A time that fits a double is before the year 2256, far inside the calendar's range.
-        let now = now.min(1 << 53);
+        let now = now.min(MAX_EXACT);
         let today = zone.to_datetime(Timestamp::from_microsecond(now as i64).expect("a time in range")).date();
         let edge = |index: i64| {
             let midnight = self.first_day(index).to_datetime(civil::Time::midnight());

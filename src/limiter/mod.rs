@@ -35,7 +35,7 @@ use self::{
 };
 use crate::{
     call::Call,
-    limit::{FailurePolicy, Limit, Micros},
+    limit::{FailurePolicy, Limit, MAX_EXACT, Micros},
     rules,
     store::{self, Action, Counter, Deadline, Op, Slot, Store},
 };
@@ -163,7 +163,7 @@ impl Limiter {
                 hold_slot = slots.clone().try_acquire_owned().ok();
                 patience = if hold_slot.is_some() { patience } else { Duration::ZERO };
             }
-            plan.set_patience(patience.as_micros().min(1 << 53) as Micros);
+            plan.set_patience(patience.as_micros().min(MAX_EXACT.into()) as Micros);
         }
 
         let began = caller.arrived.unwrap_or_else(Instant::now);
@@ -173,7 +173,7 @@ impl Limiter {
         {
             METRICS.remembered.inc();
             let verdict = plan.verdict();
-            return Ok(Answer { remembered: true, ..plan.answer(verdict, rules, &shared.options) });
+            return Ok(Answer { remembered: true, ..plan.answer(verdict, rules) });
         }
 
         let deadline = Deadline { began, at: allowed.and_then(|allowed| began.checked_add(allowed)) };
@@ -205,7 +205,7 @@ impl Limiter {
             let turn = Instant::now() + wait;
             Hold { wait, until: deadline.at.map_or(turn, |at| at.min(turn)), _slot: hold_slot }
         });
-        Ok(Answer { hold, ..plan.answer(verdict, rules, &shared.options) })
+        Ok(Answer { hold, ..plan.answer(verdict, rules) })
     }
 }
 
@@ -214,8 +214,7 @@ impl Inner {
     /// take effect in the verdict.
     fn apply_failure_policies(self: &Arc<Self>, plan: &mut Plan) {
         plan.degraded = true;
-        let mut ops = plan.ops.clone();
-        for ((op, slot), check) in ops.iter_mut().zip(&mut plan.slots).zip(&mut plan.checks) {
+        for ((op, slot), check) in plan.ops.iter_mut().zip(&mut plan.slots).zip(&mut plan.checks) {
             let Slot::Failed(failure) = slot else { continue };
             if check.reports_usage {
                 self.owed.add(op, failure, self);
@@ -226,7 +225,6 @@ impl Inner {
                 (*slot, check.source) = (Slot::Pending, Source::Local);
             }
         }
-        plan.ops = ops;
         self.store.run_locally(&plan.ops, &mut plan.slots);
     }
 

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, ops::Range, sync::Arc, time::Duration};
 
 use super::{
-    Answer, Options, Reading,
+    Answer, Reading,
     plan::{Plan, Role},
 };
 use crate::{
@@ -122,7 +122,7 @@ impl Plan {
         Some(Reading { limit: self.ops[op].counter.limit.clone(), over, before, remaining, reset })
     }
 
-    pub fn answer(&mut self, verdict: Verdict, rules: Arc<Rules>, options: &Options) -> Answer {
+    pub fn answer(&mut self, verdict: Verdict, rules: Arc<Rules>) -> Answer {
         let mut statuses = std::mem::take(&mut self.statuses);
         for ops in self.descriptors() {
             let check = &self.checks[ops.start];
@@ -134,8 +134,8 @@ impl Plan {
         }
         let refused = verdict == Verdict::Refuse;
         Answer {
-            refused: refused && !options.shadow_mode,
-            shadowed: refused && options.shadow_mode,
+            refused: refused && !self.all_shadow,
+            shadowed: refused && self.all_shadow,
             remembered: false,
             degraded: self.degraded,
             known_domain: self.known_domain,

@@ -86,7 +86,7 @@ fn into_descriptor(descriptor: RateLimitDescriptor) -> Descriptor {
         entries: descriptor.entries.into_iter().map(|entry| Entry { key: entry.key, value: entry.value }).collect(),
         limit: descriptor.limit.and_then(|limit| {
             let unit = Unit::from_number(limit.unit)?;
-            let multiplier = limit.unit_multiplier.unwrap_or(1).clamp(1, unit.max_multiplier());
+            let multiplier = limit.unit_multiplier.unwrap_or(1);
             Some(Override { rate: limit.requests_per_unit, unit, multiplier })
         }),
         hits_addend: descriptor.hits_addend,

@@ -4,13 +4,10 @@ use bytes::Bytes;
 use indexmap::IndexSet;
 
 use super::{Action, Keep, Op, Outcome, Take};
-use crate::limit::{Algorithm, Bounds, Micros};
+use crate::limit::{Algorithm, Bounds, MAX_EXACT, Micros};
 
 /// The most steps in a script. It keeps one under a millisecond, and lets a byte number its keys and terms.
 pub const MAX_STEPS: usize = 255;
-
-/// A cost above every limit, and still exact in a double.
-const MAX_COST: u64 = 1 << 53;
 
 /// The size of a step's outcome in a reply.
 const STEP_BYTES: usize = 25;
@@ -73,7 +70,7 @@ impl Step {
             Algorithm::LeakyBucket => 4,
         };
         let mut amounts = [
-            take.cost.min(MAX_COST),
+            take.cost.min(MAX_EXACT),
             receipt,
             take.expires.unwrap_or(0),
             take.patience,
@@ -166,7 +163,7 @@ impl Reply {
     pub fn decode(bytes: &[u8], steps: usize) -> Option<Self> {
         let (now, rest) = bytes.split_first_chunk()?;
         let now = f64::from_le_bytes(*now);
-        if !(0.0..MAX_COST as f64).contains(&now) {
+        if !(0.0..MAX_EXACT as f64).contains(&now) {
             return None;
         }
         let now = now as Micros;
@@ -184,7 +181,7 @@ impl Reply {
 
 /// Reads the driver's four numbers for a step.
 pub fn outcome(now: Micros, [code, left, reset, receipt]: [f64; 4]) -> Outcome {
-    let time = |time: f64| (time as Micros).min(MAX_COST);
+    let time = |time: f64| (time as Micros).min(MAX_EXACT);
     let code = code as u8;
     Outcome {
         fits: code & 1 != 0,
@@ -219,7 +216,7 @@ mod tests {
                 Some(Reply::Stale(time)) => prop_assert_eq!((time, rest.len()), (now, 0)),
                 Some(Reply::Decided(outcomes)) => {
                     prop_assert_eq!((outcomes.len(), rest.len()), (steps, STEP_BYTES * steps));
-                    prop_assert!(outcomes.iter().all(|outcome| outcome.now == now && outcome.reset <= MAX_COST));
+                    prop_assert!(outcomes.iter().all(|outcome| outcome.now == now && outcome.reset <= MAX_EXACT));
                 }
                 None => prop_assert!(!rest.is_empty() && rest.len() != STEP_BYTES * steps),
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::limit::{Limit, Micros};
+use crate::limit::{Limit, MAX_EXACT, Micros};
 
 #[derive(Clone, Debug)]
 pub struct Counter {
@@ -31,7 +31,7 @@ impl Counter {
         match limit.algorithm.is_bucket() {
             true => {
                 let periods = cost.min(2 * limit.capacity()).div_ceil(limit.rate.max(1)).max(1);
-                now.saturating_add(periods.saturating_mul(window.period())).min(1 << 53)
+                now.saturating_add(periods.saturating_mul(window.period())).min(MAX_EXACT)
             }
             false if self.shared => window.regular_bounds(now).end,
             false => window.bounds(now).end,

@@ -89,6 +89,9 @@ impl Client {
     }
 
     pub fn is_one_script(&self, ops: &[Op]) -> bool {
+        if ops.len() == 1 {
+            return true;
+        }
         let mut routes = ops.iter().map(|op| {
             let router = self.router(op);
             let (node, lane) = self.route(router, &op.counter.key_at(router.backend.now()), &Again::default()).ok()?;
