@@ -27,7 +27,7 @@ pub struct Answer {
     pub known_domain: bool,
     /// One for each descriptor.
     pub statuses: SmallVec<[Status; 1]>,
-    /// A leaky bucket wants the answer held back. See [`Answer::wait_for_turn`].
+    /// A leaky bucket wants the answer held back. See [`Hold::wait_for_turn`].
     pub hold: Option<Hold>,
     /// The rules that decided, which [`Status::rule`] refers to.
     pub rules: Arc<Rules>,
@@ -37,13 +37,6 @@ impl Answer {
     pub fn rule(&self, status: &Status) -> Option<&Rule> {
         status.rule.map(|id| &self.rules.all()[id])
     }
-
-    /// Returns when the answer may be sent.
-    pub async fn wait_for_turn(&mut self) {
-        if let Some(hold) = self.hold.take() {
-            tokio::time::sleep_until(hold.until).await;
-        }
-    }
 }
 
 #[derive(Debug)]
@@ -52,6 +45,13 @@ pub struct Hold {
     pub wait: Duration,
     pub(super) until: Instant,
     pub(super) _slot: Option<OwnedSemaphorePermit>,
+}
+
+impl Hold {
+    /// Returns when the answer may be sent.
+    pub async fn wait_for_turn(self) {
+        tokio::time::sleep_until(self.until).await;
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -148,7 +148,7 @@ impl Limiter {
     }
 
     /// Decides a call within its timeout. Poll it to its end even if the caller has gone, or a refused call may keep
-    /// a charge. Then wait for [`Answer::wait_for_turn`].
+    /// a charge. Then wait for [`Hold::wait_for_turn`].
     pub async fn check(&self, call: &Call, caller: Caller<'_>) -> Result<Answer, Error> {
         let Inner { shared, store, leases, .. } = &*self.0;
         let rules = shared.rules().ok_or(Error::NoRules)?;

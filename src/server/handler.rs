@@ -45,24 +45,28 @@ impl Handler {
     }
 
     /// Must be polled to its end even if the caller has gone, because the limiter may have a charge to undo.
-    pub async fn answer(
+    pub fn answer(
         &self,
         request: RateLimitRequest,
         arrival: Arrival<'_>,
-    ) -> Result<RateLimitResponse, Rejection> {
+    ) -> impl Future<Output = Result<RateLimitResponse, Rejection>> {
         let call = request::into_call(request);
-        let hold_slots = if self.load.can_hold() { arrival.hold_slots } else { Some(&self.no_hold_slots) };
-        let caller = Caller { arrived: Some(arrival.begun.at.into()), timeout: arrival.timeout, hold_slots };
-        let result = self.limiter.check(&call, caller).await;
-        self.recorder.record(arrival.begun, &call, &result);
-        let mut answer = result?;
-        let response = response::build(&call, &answer, &self.extras);
-        if answer.hold.is_some() {
-            let _held = self.load.hold();
-            drop((call, arrival.ticket));
-            answer.wait_for_turn().await;
+        async move {
+            let (response, hold) = {
+                let hold_slots = if self.load.can_hold() { arrival.hold_slots } else { Some(&self.no_hold_slots) };
+                let caller = Caller { arrived: Some(arrival.begun.at.into()), timeout: arrival.timeout, hold_slots };
+                let mut result = self.limiter.check(&call, caller).await;
+                self.recorder.record(arrival.begun, &call, &result);
+                let answer = result.as_mut().map_err(|error| error.clone())?;
+                (response::build(&call, answer, &self.extras), answer.hold.take())
+            };
+            if let Some(hold) = hold {
+                let _held = self.load.hold();
+                drop((call, arrival.ticket));
+                Box::pin(hold.wait_for_turn()).await;
+            }
+            Ok(response)
         }
-        Ok(response)
     }
 
     /// Counts a call that was turned away before [`Handler::answer`]. Shed calls have a metric of their own.

@@ -36,7 +36,7 @@ use self::{
 };
 pub use self::{
     config::{Config, Extras, HeaderNames, HealthConditions},
-    grpc::AuthorityRepair,
+    grpc::Filter,
     health::Health,
     http::serve_router,
     listener::bind_tcp,

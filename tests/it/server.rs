@@ -8,6 +8,7 @@ mod hpack;
 mod json;
 mod listeners;
 mod overload;
+mod repeats;
 mod rollouts;
 mod tls;
 mod wire;

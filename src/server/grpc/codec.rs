@@ -1,38 +1,48 @@
-//! prost for tonic, with buffers that fit a rate-limit call, and with the limits on a call's size.
+//! gRPC messages through tonic and prost, with buffers that fit a rate-limit call, and with the limits on a call's size.
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
+use futures_util::{FutureExt, StreamExt, stream};
+use http_body::Body;
+use http_body_util::Full;
 use prost::Message;
 use tonic::{
-    Status,
-    codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
+    Status, Streaming,
+    codec::{BufferSettings, DecodeBuf, Decoder, EncodeBody, EncodeBuf, Encoder},
+    metadata::MetadataValue,
 };
 
 use crate::{
     limiter::{self, MAX_DESCRIPTORS},
     proto::rls::{RateLimitRequest, RateLimitResponse},
-    server::request::{MAX_ENTRIES, Rejection},
+    server::request::{MAX_BODY, MAX_ENTRIES, Rejection},
 };
 
 /// gRPC puts a flag and a length before each message.
 const MESSAGE_PREFIX: usize = 5;
 
-/// Has no size, so tonic boxes it for free.
-pub struct SmallCodec;
-
-impl Codec for SmallCodec {
-    type Encode = RateLimitResponse;
-    type Decode = RateLimitRequest;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        Self
+/// The one message in a request's whole body.
+pub fn decode(body: Bytes, compressed: bool) -> Result<RateLimitRequest, Status> {
+    if compressed {
+        let mut status = Status::unimplemented("compressed requests are not supported");
+        status.metadata_mut().insert("grpc-accept-encoding", MetadataValue::from_static("identity"));
+        return Err(status);
     }
-
-    fn decoder(&mut self) -> Self {
-        Self
+    let mut messages = Streaming::new_request(SmallCodec, Full::new(body), None, Some(MAX_BODY));
+    let mut next = || messages.next().now_or_never().flatten();
+    let request = next().ok_or_else(|| Status::internal("the request has no message"))??;
+    match next() {
+        None => Ok(request),
+        Some(more) => Err(more.err().unwrap_or_else(|| Status::internal("the request has more than one message"))),
     }
 }
+
+/// A response's body and trailers.
+pub fn encode(response: RateLimitResponse) -> impl Body<Data = Bytes> {
+    EncodeBody::new_server(SmallCodec, stream::iter(Some(response)).map(Ok), None, Default::default(), None)
+}
+
+/// Has no size, so tonic boxes it for free.
+struct SmallCodec;
 
 impl Encoder for SmallCodec {
     type Item = RateLimitResponse;

@@ -3,8 +3,9 @@
 //! Each turn of the task takes in every request that has arrived, then polls the calls, then flushes. So the calls of
 //! a turn reach the store in one batch, and their answers leave in one write.
 
-mod authority;
 mod codec;
+mod filter;
+mod head;
 mod intake;
 mod services;
 mod stream;
@@ -33,8 +34,10 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
-pub use self::{authority::AuthorityRepair, services::routes};
+pub use self::{filter::Filter, services::routes};
 use self::{
+    filter::Known,
+    head::Heads,
     intake::{Intake, MOST_PER_TURN},
     transport::Transport,
 };
@@ -43,8 +46,6 @@ use super::{
     metrics,
     worker::Worker,
 };
-
-const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 
 const MAX_STREAMS: u32 = 2_048;
 /// Envoy fails open past 1,024 calls in flight, so held calls may take up only half of that.
@@ -101,9 +102,9 @@ fn h2_settings() -> h2::server::Builder {
 }
 
 async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
-    let intake = Intake::new(worker);
+    let (intake, known) = (Intake::new(worker), Known::default());
     let preface = async {
-        let h2 = h2_settings().handshake(Transport::new(io, intake.allowance())).await;
+        let h2 = h2_settings().handshake(Transport::new(io, intake.allowance(), Filter::new(known.clone()))).await;
         h2.map_err(|error| match error.get_io() {
             Some(error) => error.kind().into(),
             None => io::Error::new(io::ErrorKind::InvalidData, "the client does not speak HTTP/2"),
@@ -114,12 +115,12 @@ async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
 
     let (hold_slots, activity, leaving) =
         (Arc::new(Semaphore::new(HOLD_SLOTS)), Activity::default(), CancellationToken::new());
-    let start = |request: http::Request<RecvStream>, respond, arrived| {
+    let mut heads = Heads::new(known);
+    let start = |mut request: http::Request<RecvStream>, respond, arrived| {
         let busy = activity.begin();
-        if request.uri().path() == SHOULD_RATE_LIMIT {
-            unary::serve(&worker.handler, &hold_slots, busy, arrived, request, respond)
-        } else {
-            Box::pin(services::serve(worker, &leaving, busy, request, respond))
+        match heads.take(&mut request) {
+            Some(head) => unary::serve(&worker.handler, &hold_slots, busy, arrived, head, request.into_body(), respond),
+            None => Box::pin(services::serve(worker, &leaving, busy, request, respond)),
         }
     };
     let mut connection = Connection { h2, intake, calls: FuturesUnordered::new(), start };
@@ -160,7 +161,7 @@ struct Connection<'w, T, S> {
 impl<'w, T, S> Connection<'w, T, S>
 where
     T: AsyncRead + AsyncWrite + Unpin,
-    S: Fn(http::Request<RecvStream>, SendResponse<Bytes>, Instant) -> LocalBoxFuture<'w, ()>,
+    S: FnMut(http::Request<RecvStream>, SendResponse<Bytes>, Instant) -> LocalBoxFuture<'w, ()>,
 {
     /// Returns when the connection has ended.
     async fn run(&mut self) {

@@ -44,26 +44,30 @@ where
 {
     let (head, body) = response.into_parts();
     let only_status = body.is_end_stream();
-    let mut stream = respond.send_response(http::Response::from_parts(head, ()), only_status)?;
-    if only_status {
-        return Ok(());
-    }
-    let mut body = pin!(body);
+    let stream = respond.send_response(http::Response::from_parts(head, ()), only_status)?;
+    if only_status { Ok(()) } else { send_body(stream, pin!(body)).await }
+}
+
+/// As [`send`], once the response's headers have been sent.
+pub async fn send_body<B>(mut stream: SendStream<Bytes>, mut body: Pin<&mut B>) -> Result<(), h2::Error>
+where
+    B: Body<Data = Bytes>,
+{
     let mut queued = 0;
     loop {
         let frame = poll_fn(|cx| match body.as_mut().poll_frame(cx) {
             Poll::Ready(frame) => Poll::Ready(frame.and_then(Result::ok)),
             Poll::Pending => stream.poll_reset(cx).map(|_| None),
         });
-        match frame.await.ok_or(Reason::CANCEL)?.into_data() {
-            Ok(data) if queued + data.len() <= SMALL => {
-                queued += data.len();
-                stream.send_data(data, false)?;
-            }
-            Ok(data) => {
-                Box::pin(timeout(PEER_TIMEOUT, send_paced(&mut stream, data))).await.or(Err(Reason::CANCEL))??
-            }
+        let data = match frame.await.ok_or(Reason::CANCEL)?.into_data() {
+            Ok(data) => data,
             Err(frame) => return stream.send_trailers(frame.into_trailers().unwrap_or_default()),
+        };
+        if queued + data.len() <= SMALL {
+            queued += data.len();
+            stream.send_data(data, false)?;
+        } else {
+            Box::pin(timeout(PEER_TIMEOUT, send_paced(&mut stream, data))).await.or(Err(Reason::CANCEL))??;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The socket as h2 sees it: read only so far in one turn, and with every `:authority` made legal.
+//! The socket as h2 sees it: read only so far in one turn, and through the [`Filter`].
 
 use std::{
     io,
@@ -8,17 +8,17 @@ use std::{
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{AuthorityRepair, intake::Allowance};
+use super::{Filter, intake::Allowance};
 
 pub struct Transport<T> {
     io: T,
     allowance: Allowance,
-    repair: AuthorityRepair,
+    filter: Filter,
 }
 
 impl<T> Transport<T> {
-    pub fn new(io: T, allowance: Allowance) -> Self {
-        Self { io, allowance, repair: AuthorityRepair::default() }
+    pub fn new(io: T, allowance: Allowance, filter: Filter) -> Self {
+        Self { io, allowance, filter }
     }
 }
 
@@ -30,17 +30,17 @@ impl<T: AsyncRead + Unpin> AsyncRead for Transport<T> {
         }
         let start = buf.filled().len();
         while buf.filled().len() == start && buf.remaining() > 0 {
-            let repaired = this.repair.take(buf.remaining());
-            if !repaired.is_empty() {
-                buf.put_slice(&repaired);
+            let kept = this.filter.take(buf.remaining());
+            if !kept.is_empty() {
+                buf.put_slice(&kept);
                 break;
             }
             ready!(Pin::new(&mut this.io).poll_read(cx, buf))?;
             if buf.filled().len() == start {
                 break;
             }
-            let untouched = this.repair.feed(&buf.filled()[start..]);
-            buf.set_filled(start + untouched);
+            let passed = this.filter.feed(&mut buf.filled_mut()[start..]);
+            buf.set_filled(start + passed);
         }
         this.allowance.update(|left| left.saturating_sub(buf.filled().len() - start));
         Poll::Ready(Ok(()))

@@ -1,12 +1,14 @@
 //! The authority adapter's output does not depend on how its input is split, and needs no second repair.
 #![no_main]
 
-use sluicegate::server::AuthorityRepair;
+use sluicegate::server::Filter;
 
 fn repair(input: &[u8], read_size: usize) -> Vec<u8> {
-    let (mut repair, mut output) = (AuthorityRepair::default(), Vec::new());
+    let (mut repair, mut output) = (Filter::default(), Vec::new());
     for read in input.chunks(read_size) {
-        output.extend(&read[..repair.feed(read)]);
+        let mut read = read.to_vec();
+        let passed = repair.feed(&mut read);
+        output.extend(&read[..passed]);
         output.extend(repair.take(usize::MAX));
     }
     output

@@ -1,7 +1,7 @@
 //! Any `:authority` is served, however it is spelled.
 
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
-use sluicegate::server::AuthorityRepair;
+use sluicegate::server::Filter;
 use tonic::Code;
 
 use super::{
@@ -109,10 +109,12 @@ fn write(blocks: &[Block]) -> Vec<u8> {
 }
 
 fn repair(mut input: &[u8], reads: &[usize]) -> Vec<u8> {
-    let (mut repair, mut output) = (AuthorityRepair::default(), Vec::new());
+    let (mut repair, mut output) = (Filter::default(), Vec::new());
     for &size in reads.iter().cycle() {
         let read = input.split_off(..size.min(input.len())).unwrap();
-        output.extend(&read[..repair.feed(read)]);
+        let mut read = read.to_vec();
+        let passed = repair.feed(&mut read);
+        output.extend(&read[..passed]);
         output.extend(std::iter::repeat_with(|| repair.take(size)).take_while(|it| !it.is_empty()).flatten());
         if input.is_empty() {
             break;
