@@ -183,7 +183,7 @@ impl Limiter {
         let on_trial = plan.may_queue && !store.is_one_script(&plan.ops) && plan.put_turns_on_trial();
         store.run(&plan.ops, &mut plan.slots, deadline).await;
         if on_trial && plan.end_trials() {
-            Box::pin(store.run(&plan.ops, &mut plan.slots, deadline)).await;
+            store.run(&plan.ops, &mut plan.slots, deadline).await;
         }
         if let Some((refusals, asked)) = refusals {
             refusals.learn(&plan, asked, || shared.store.clock.steady(Instant::now()));

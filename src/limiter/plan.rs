@@ -73,7 +73,8 @@ impl Plan {
         let Some(domain) = rules.domain(&call.domain) else { return Ok(()) };
         self.known_domain = true;
 
-        let matches: SmallVec<[_; 4]> = call.descriptors.iter().map(|d| domain.find(&d.entries)).collect();
+        let mut matches = SmallVec::<[_; 4]>::new();
+        matches.extend(call.descriptors.iter().map(|descriptor| domain.find(&descriptor.entries)));
         let exempt = matches.iter().flatten().any(|found| found.rule.exempt);
         let in_force = call.descriptors.iter().zip(&matches).filter(|(descriptor, _)| descriptor.limit.is_none());
         let replaced = in_force.filter_map(|(_, found)| found.as_ref()).flat_map(|found| &found.rule.replaces);

@@ -56,7 +56,7 @@ pub enum Selector {
 pub struct Match<'r> {
     pub rule: &'r Rule,
     /// For each entry, what stands for its value in the counter's identity.
-    pub counted: SmallVec<[Counted<'r>; 4]>,
+    pub counted: SmallVec<[Counted<'r>; 3]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

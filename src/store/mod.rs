@@ -11,11 +11,13 @@ pub mod redis;
 mod script;
 
 use std::{
+    future,
     sync::{Arc, LazyLock},
     time::Duration,
 };
 
 use bytes::Bytes;
+use futures_util::future::Either;
 use tokio::time::Instant;
 
 pub use self::{
@@ -148,10 +150,13 @@ impl Store {
     ///
     /// Ops that one script can reach are decided together, and a veto there gives back the others' charges. Charges
     /// made in other scripts are the caller's to undo. No op is applied twice.
-    pub async fn run(&self, ops: &[Op], slots: &mut [Slot], deadline: Deadline) {
+    pub fn run<'a>(&'a self, ops: &'a [Op], slots: &'a mut [Slot], deadline: Deadline) -> impl Future<Output = ()> {
         match &self.redis {
-            Some(redis) => redis.run(ops, slots, deadline).await,
-            None => self.run_locally(ops, slots),
+            Some(redis) => Either::Left(redis.run(ops, slots, deadline)),
+            None => {
+                self.run_locally(ops, slots);
+                Either::Right(future::ready(()))
+            }
         }
     }
 

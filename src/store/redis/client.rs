@@ -1,12 +1,21 @@
 //! One call's way through Redis: its ops are split by node and lane, queued, and sent again where Redis says so.
 
-use std::{future::poll_fn, hash::BuildHasher, sync::Arc, task::Poll, time::Duration};
+use std::{
+    hash::BuildHasher,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use fred::types::Value;
 use futures_util::FutureExt;
 use smallvec::SmallVec;
-use tokio::{sync::oneshot, time};
+use tokio::{
+    sync::oneshot,
+    time::{self, Sleep},
+};
 
 use super::{
     Backend,
@@ -27,7 +36,7 @@ use crate::{
 
 /// A move needs up to this many tries: as a batch, singly, and at the new node. More means that nodes disagree.
 const PROMPT_TRIES: u32 = 4;
-/// Then tries are this far apart, until the deadline.
+/// Then tries are this far apart.
 const RETRY_PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Client {
@@ -43,11 +52,13 @@ type Indexes = SmallVec<[u32; 4]>;
 struct Ticket {
     indexes: Indexes,
     tries: u32,
+    /// Keeps the next try from following too soon.
+    pause: Option<Pin<Box<Sleep>>>,
     verdict: oneshot::Receiver<Verdict>,
 }
 
 /// One call's progress.
-struct Run<'a> {
+pub struct Run<'a> {
     client: &'a Client,
     ops: &'a [Op],
     slots: &'a mut [Slot],
@@ -66,26 +77,12 @@ impl Client {
         }
     }
 
-    pub async fn run(&self, ops: &[Op], slots: &mut [Slot], deadline: Deadline) {
+    /// Queues the pending ops at once.
+    pub fn run<'a>(&'a self, ops: &'a [Op], slots: &'a mut [Slot], deadline: Deadline) -> Run<'a> {
         let mut run = Run { client: self, ops, slots, deadline, tickets: SmallVec::new() };
         let pending: Indexes = (0..ops.len() as u32).filter(|&i| run.slots[i as usize].is_pending()).collect();
         run.send(&pending, &Again::default(), 1);
-        while let Some((Ticket { indexes, tries, .. }, verdict)) = poll_fn(|context| run.poll(context)).await {
-            match verdict {
-                Verdict::Decided(outcomes) => {
-                    indexes.iter().zip(outcomes).for_each(|(&i, outcome)| run.slots[i as usize] = Slot::Done(outcome));
-                }
-                Verdict::Failed(failure) => {
-                    indexes.iter().for_each(|&i| run.slots[i as usize] = Slot::Failed(failure.clone()));
-                }
-                Verdict::Again(again) => {
-                    if tries > PROMPT_TRIES && deadline.at.is_none_or(|at| time::Instant::now() < at) {
-                        Box::pin(time::sleep(RETRY_PAUSE)).await;
-                    }
-                    run.send(&indexes, &again, tries + 1);
-                }
-            }
-        }
+        run
     }
 
     pub fn is_one_script(&self, ops: &[Op]) -> bool {
@@ -176,8 +173,9 @@ impl Run<'_> {
             let part = latest.filter(|&part| parts[part].1.steps.len() < MAX_STEPS).unwrap_or_else(|| {
                 let deadline = self.deadline.within(router.backend.config.timeout);
                 let (reply, verdict) = oneshot::channel();
+                let pause = (tries > PROMPT_TRIES).then(|| Box::pin(time::sleep(RETRY_PAUSE)));
                 parts.push((node, Request { steps: SmallVec::new(), lane, deadline, reply }));
-                self.tickets.push(Ticket { indexes: Indexes::new(), tries, verdict });
+                self.tickets.push(Ticket { indexes: Indexes::new(), tries, pause, verdict });
                 parts.len() - 1
             });
             parts[part].1.steps.push(step);
@@ -186,15 +184,42 @@ impl Run<'_> {
         parts.into_iter().for_each(|(node, request)| node.queue.submit(request));
     }
 
-    /// The next verdict, or `None` when all have come.
-    fn poll(&mut self, context: &mut std::task::Context<'_>) -> Poll<Option<(Ticket, Verdict)>> {
-        for i in 0..self.tickets.len() {
-            if let Poll::Ready(verdict) = self.tickets[i].verdict.poll_unpin(context) {
-                let verdict = verdict.unwrap_or_else(|_| Verdict::Failed(Failure::unknown("the store has stopped")));
-                return Poll::Ready(Some((self.tickets.remove(i), verdict)));
+    fn settle(&mut self, Ticket { indexes, tries, .. }: Ticket, verdict: Verdict) {
+        let slots = indexes.iter().map(|&i| i as usize);
+        match verdict {
+            Verdict::Decided(outcomes) => slots.zip(outcomes).for_each(|(i, it)| self.slots[i] = Slot::Done(it)),
+            Verdict::Failed(failure) => slots.for_each(|i| self.slots[i] = Slot::Failed(failure.clone())),
+            Verdict::Again(again) => self.send(&indexes, &again, tries + 1),
+        }
+    }
+}
+
+/// Ends when every slot is filled.
+impl Future for Run<'_> {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let mut next = 0;
+        while let Some(ticket) = self.tickets.get_mut(next) {
+            match ticket.poll(context) {
+                Poll::Pending => next += 1,
+                Poll::Ready(verdict) => {
+                    let ticket = self.tickets.remove(next);
+                    self.settle(ticket, verdict);
+                }
             }
         }
-        if self.tickets.is_empty() { Poll::Ready(None) } else { Poll::Pending }
+        if self.tickets.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
+
+impl Ticket {
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Verdict> {
+        if let Some(pause) = &mut self.pause {
+            ready!(pause.poll_unpin(context));
+        }
+        let verdict = ready!(self.verdict.poll_unpin(context));
+        Poll::Ready(verdict.unwrap_or_else(|_| Verdict::Failed(Failure::unknown("the store has stopped"))))
     }
 }
 

@@ -1,6 +1,13 @@
 //! One fred connection to one node. It never reconnects and never repeats a command.
 
-use std::{net::IpAddr, sync::LazyLock, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{
+        LazyLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use fred::{
@@ -44,6 +51,7 @@ pub struct Connection {
     pub address: Address,
     client: fred::clients::Client,
     closed: CancellationToken,
+    quickest_micros: AtomicU64,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -104,7 +112,7 @@ impl Connection {
             let _on_end = on_end;
             let _ = task.await;
         }));
-        Ok(Self { address: address.clone(), client, closed: ended, _task: task })
+        Ok(Self { address: address.clone(), client, closed: ended, quickest_micros: u64::MAX.into(), _task: task })
     }
 
     pub async fn closed(&self) {
@@ -113,6 +121,11 @@ impl Connection {
 
     pub fn is_closed(&self) -> bool {
         self.closed.is_cancelled()
+    }
+
+    /// The shortest time that a [`Connection::command`] has taken, which shows how far away the node is.
+    pub fn quickest_reply(&self) -> Duration {
+        Duration::from_micros(self.quickest_micros.load(Relaxed))
     }
 
     async fn send(&self, name: &'static str, arguments: Vec<Value>) -> Result<Resp3Frame, Rejection> {
@@ -130,7 +143,10 @@ impl Connection {
     }
 
     pub async fn command(&self, name: &'static str, arguments: Vec<Value>) -> Result<Value, Rejection> {
-        let frame = self.send(name, arguments).await?;
+        let sent = Instant::now();
+        let frame = self.send(name, arguments).await;
+        self.quickest_micros.fetch_min(sent.elapsed().as_micros() as u64, Relaxed);
+        let frame = frame?;
         frame.try_into().map_err(|error: Error| Rejection::Failed(Failure::unknown(describe_error(&error))))
     }
 

@@ -1,4 +1,4 @@
-//! Some scripts sent in one write, and what becomes of their replies.
+//! Some scripts sent together, and what becomes of their replies. fred gives each script a write of its own.
 
 use std::{sync::Arc, time::Duration};
 

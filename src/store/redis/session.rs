@@ -28,10 +28,11 @@ const INSPECTION_TICKS: u32 = 8;
 
 /// Calls that arrive while a script runs wait for the next one, unless there are this many steps...
 const FULL_ROUND: usize = 64;
-/// ...or the reply takes this long.
-const SLOW_REPLY: Duration = Duration::from_micros(250);
-/// With a round trip this long, a timer ends that wait. With a shorter one the reply comes before a timer could.
-const DISTANT: Duration = Duration::from_millis(2);
+/// ...or the reply takes this long, from a node that has never answered so quickly...
+const FAR: Duration = Duration::from_micros(250);
+/// ...or this long from any. A near node that is slow is busy, and more and smaller scripts would only add to its work.
+/// While replies take this long, a timer ends the wait. Quicker ones come before a timer could.
+const SLOW: Duration = Duration::from_millis(2);
 /// The most rounds in flight, which bounds what a frozen Redis charges when it wakes.
 const MAX_ROUNDS: usize = 8;
 
@@ -51,13 +52,14 @@ pub async fn run(node: &Arc<Node>, connection: Arc<Connection>, abilities: Abili
     let mut ticker = time::interval(TICK);
     ticker.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut ticks, mut sound_ticks, mut quiet_ticks) = (0_u32, 0, 0);
-    let (mut last_sent, mut round_trip) = (Instant::now(), DISTANT);
+    let (mut last_sent, mut round_trip) = (Instant::now(), SLOW);
     let end = loop {
         let waiting = node.queue.waiting_steps();
         let may_send = waiting > 0 && rounds.len() < MAX_ROUNDS;
+        let overdue = last_sent + if connection.quickest_reply() < FAR { SLOW } else { FAR };
         if may_send {
             let now = Instant::now();
-            if rounds.is_empty() || waiting >= FULL_ROUND || now >= last_sent + SLOW_REPLY {
+            if rounds.is_empty() || waiting >= FULL_ROUND || now >= overdue {
                 let flights = node.queue.take(now);
                 if !flights.is_empty() {
                     last_sent = now;
@@ -78,7 +80,7 @@ pub async fn run(node: &Arc<Node>, connection: Arc<Connection>, abilities: Abili
                 Err(Trouble::Node(failure)) => break End::Down(failure),
             },
             () = node.queue.arrival() => {}
-            () = async { time::sleep_until(last_sent + SLOW_REPLY).await }, if may_send && round_trip >= DISTANT => {}
+            () = async { time::sleep_until(overdue).await }, if may_send && round_trip >= SLOW => {}
             Some(result) = probes.next() => match result {
                 Ok(()) => quiet_ticks = 0,
                 Err(failure) => break End::Down(failure),
