@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    mem::MaybeUninit,
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -35,6 +36,17 @@ impl<T: AsyncRead + Unpin> AsyncRead for Transport<T> {
                 buf.put_slice(&kept);
                 break;
             }
+            if this.filter.awaits_more() {
+                // Not into h2's buffer, which may have room for only a few bytes at a time.
+                let mut room = [MaybeUninit::uninit(); 4_096];
+                let mut rest = ReadBuf::uninit(&mut room);
+                ready!(Pin::new(&mut this.io).poll_read(cx, &mut rest))?;
+                if rest.filled().is_empty() {
+                    break;
+                }
+                this.filter.feed(rest.filled_mut());
+                continue;
+            }
             ready!(Pin::new(&mut this.io).poll_read(cx, buf))?;
             if buf.filled().len() == start {
                 break;
@@ -59,5 +71,35 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Transport<T> {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[test]
+    fn the_rest_of_a_header_block_is_not_read_through_a_tiny_buffer() {
+        /// The bytes to come, and how many reads there have been.
+        struct Socket<'a>(&'a [u8], usize);
+
+        impl AsyncRead for Socket<'_> {
+            fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf) -> Poll<io::Result<()>> {
+                self.1 += 1;
+                Pin::new(&mut self.0).poll_read(cx, buf)
+            }
+        }
+
+        let (preface, headers) = ([0; 24], [0, 0, 200, 1, 4, 0, 0, 0, 1]);
+        let input = [&preface[..], &headers, &[0x83; 200]].concat();
+        let mut transport = Transport::new(Socket(&input, 0), Allowance::new(usize::MAX.into()), Filter::default());
+        let mut output = vec![0; input.len()];
+        for room in output.chunks_mut(preface.len()) {
+            transport.read_exact(room).now_or_never().unwrap().unwrap();
+        }
+        assert_eq!((output, transport.io.1), (input.clone(), 3));
     }
 }

@@ -57,7 +57,7 @@ impl Filter {
 
     /// Returns how many bytes at the start of `input` pass, perhaps changed in place, and keeps the rest.
     pub fn feed(&mut self, input: &mut [u8]) -> usize {
-        if !self.held.is_empty() {
+        if self.awaits_more() {
             let mut joined = std::mem::take(&mut self.held);
             joined.extend_from_slice(input);
             let (passed, stop) = self.scan(&mut joined);
@@ -72,6 +72,11 @@ impl Filter {
         let (passed, stop) = self.scan(input);
         self.divert(&mut input[passed..], stop);
         passed
+    }
+
+    /// Whether it holds the start of a frame or block, and so will keep all of the next input.
+    pub fn awaits_more(&self) -> bool {
+        !self.held.is_empty()
     }
 
     /// At most `most` bytes of the output that [`feed`](Self::feed) kept back.
