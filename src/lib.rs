@@ -3,6 +3,7 @@
 pub mod address;
 pub mod admin;
 pub mod app;
+pub mod background;
 pub mod bench;
 pub mod call;
 pub mod cli;

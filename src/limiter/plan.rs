@@ -87,7 +87,7 @@ impl Plan {
             let found = found.as_ref();
             let overriding = descriptor.limit.map(|limit| overriding_limit(limit, found));
             let rule = found.map(|found| found.rule).filter(|_| overriding.is_none());
-            let limits = rule.map_or(overriding.as_slice(), |rule| &rule.limits);
+            let limits = rule.map_or(overriding.as_slice(), |rule| &rule.limits[..]);
             let cost = descriptor.hits_addend.unwrap_or(call.hits_addend.max(1).into());
 
             let status = &mut self.statuses[index];

@@ -19,7 +19,7 @@ pub struct Rule {
     /// One level for each entry of a matching descriptor.
     pub path: Vec<Arc<Level>>,
     /// Empty if the rule is unlimited or exempts.
-    pub limits: Vec<Limit>,
+    pub limits: SmallVec<[Limit; 1]>,
     pub unlimited: bool,
     /// Lifts every limit of the call.
     pub exempt: bool,

@@ -2,6 +2,7 @@
 
 use std::{fmt, iter, sync::Arc};
 
+use foldhash::fast::RandomState;
 use indexmap::Equivalent;
 use smallvec::SmallVec;
 
@@ -14,7 +15,10 @@ use super::{
 use crate::call::Entry;
 
 pub(super) type NodeId = usize;
-pub(super) type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
+pub(super) type Map<K, V> = indexmap::IndexMap<K, V, RandomState>;
+
+/// Among many rules each pointer followed is a cache miss, so text up to a UUID's length lies in the table itself.
+type Text = SmallVec<[u8; 40]>;
 
 /// Every domain's rules. Immutable: a reload builds new ones.
 pub struct Rules {
@@ -35,9 +39,9 @@ pub(super) struct Tree {
     /// In file order.
     pub nodes: Vec<Node>,
     /// By parent node and key.
-    pub branches: Map<(NodeId, Box<[u8]>), Branch>,
+    pub branches: Map<(NodeId, Text), Branch>,
     /// By position in `branches` and value. A wildcard is here too, so a value spelled like it goes straight to it.
-    pub values: Map<(usize, Box<[u8]>), NodeId>,
+    pub values: hashbrown::HashMap<(usize, Text), NodeId, RandomState>,
     pub rules: Vec<Rule>,
     /// Each rule's node.
     pub rule_nodes: Vec<NodeId>,
@@ -51,6 +55,8 @@ pub(super) struct Node {
     pub parent: Option<NodeId>,
     pub place: Place,
     pub level: Arc<Level>,
+    /// The level's, kept here so that matching need not look at the level.
+    pub share_threshold: bool,
     /// Set if values are counted as addresses.
     pub prefixes: Option<Prefixes>,
     pub rule: Option<usize>,
@@ -68,8 +74,8 @@ pub(super) struct Branch {
 #[derive(Hash)]
 struct Probe<'a>(usize, &'a [u8]);
 
-impl Equivalent<(usize, Box<[u8]>)> for Probe<'_> {
-    fn equivalent(&self, (owner, text): &(usize, Box<[u8]>)) -> bool {
+impl Equivalent<(usize, Text)> for Probe<'_> {
+    fn equivalent(&self, (owner, text): &(usize, Text)) -> bool {
         self.0 == *owner && *self.1 == **text
     }
 }
@@ -153,7 +159,7 @@ impl Tree {
 
 impl Node {
     fn counted(&self, value: &[u8]) -> Counted<'_> {
-        if self.level.share_threshold {
+        if self.share_threshold {
             return Counted::Pattern(self.level.selector.text().unwrap_or_default());
         }
         let network = self.prefixes.and_then(|prefixes| Some(prefixes.network_of(address::parse(value)?)));

@@ -7,6 +7,7 @@ use std::{
 };
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
 use super::{
@@ -15,6 +16,7 @@ use super::{
     watch::{LOOK_EVERY, Watch},
 };
 use crate::{
+    background::SpareTime,
     rules::{
         Builder, Current, Problems, Rules,
         files::{self, File},
@@ -44,6 +46,19 @@ struct Inputs {
     overlay: Option<Arc<File>>,
 }
 
+impl Inputs {
+    fn build(&self, merge_domains: bool) -> Result<Rules, Problems> {
+        let mut builder = Builder::new(merge_domains);
+        self.overlay.iter().for_each(|file| file.add_as_overlay(&mut builder));
+        match self.rules.as_deref() {
+            Some(Input::Files(path, files)) => files::add_all(path, files, &mut builder),
+            Some(Input::Resources(resources)) => resources.add_to(&mut builder),
+            None => {}
+        }
+        builder.finish()
+    }
+}
+
 pub struct Loader {
     merge_domains: bool,
     current: Arc<Current>,
@@ -52,8 +67,9 @@ pub struct Loader {
     overlay_watch: Option<Watch>,
     latest: Inputs,
     in_force: Inputs,
-    /// Replaced rules, held until no call uses them, so that it is this thread that frees them.
+    /// Replaced rules, held until no call uses them, so that no call has to free them.
     retired: Vec<Arc<Rules>>,
+    spare_time: SpareTime,
 }
 
 impl Loader {
@@ -72,13 +88,14 @@ impl Loader {
             latest: Inputs { rules: path.map(read_rules), overlay: overlay.map(read_overlay) },
             in_force: Inputs::default(),
             retired: Vec::new(),
+            spare_time: SpareTime::default(),
         };
-        loader.enforce(loader.latest.clone())?;
+        loader.install(loader.latest.build(loader.merge_domains)?, loader.latest.clone());
         Ok(loader)
     }
 
     pub fn run(mut self, deliveries: &mpsc::Receiver<Delivery>) {
-        // On Linux this is the thread's own priority: calls on the same core go first. Failing costs only that.
+        // On Linux this is the thread's own priority: calls get most of a busy core. Failing costs only that.
         #[cfg(target_os = "linux")]
         let _ = rustix::process::nice(5);
         let mut next_look = Instant::now() + LOOK_EVERY;
@@ -87,7 +104,7 @@ impl Loader {
                 Ok(Delivery { resources, verdict }) => drop(verdict.send(self.receive(resources))),
                 Err(mpsc::RecvTimeoutError::Timeout) => {
                     self.look();
-                    self.retired.retain(|rules| Arc::strong_count(rules) > 1);
+                    self.free_retired();
                     next_look = Instant::now() + LOOK_EVERY;
                 }
                 Err(mpsc::RecvTimeoutError::Disconnected) => return,
@@ -141,20 +158,27 @@ impl Loader {
 
     /// Builds rules from the inputs and, if they have no mistake, puts them in force.
     fn enforce(&mut self, inputs: Inputs) -> Result<(), Problems> {
-        let mut builder = Builder::new(self.merge_domains);
-        inputs.overlay.iter().for_each(|file| file.add_as_overlay(&mut builder));
-        match inputs.rules.as_deref() {
-            Some(Input::Files(path, files)) => files::add_all(path, files, &mut builder),
-            Some(Input::Resources(resources)) => resources.add_to(&mut builder),
-            None => {}
-        }
-        let rules = Arc::new(builder.finish()?);
+        let (input, merge_domains) = (inputs.clone(), self.merge_domains);
+        let rules = self.spare_time.run(move || input.build(merge_domains))?;
+        self.install(rules, inputs);
+        Ok(())
+    }
+
+    fn install(&mut self, rules: Rules, inputs: Inputs) {
         self.in_force = inputs;
         if self.in_force.rules.is_some() {
+            let rules = Arc::new(rules);
             self.retired.extend(self.current.swap(Some(rules.clone())));
             self.announce(&rules);
         }
-        Ok(())
+    }
+
+    fn free_retired(&mut self) {
+        let unused: Vec<_> = self.retired.extract_if(.., |rules| Arc::strong_count(rules) == 1).collect();
+        if !unused.is_empty() {
+            let unused = Arc::new(Mutex::new(unused));
+            self.spare_time.run(move || unused.try_lock().into_iter().for_each(|mut unused| unused.clear()));
+        }
     }
 
     fn announce(&self, loaded: &Rules) {

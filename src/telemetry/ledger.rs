@@ -15,7 +15,10 @@ use super::{
     names,
     tally::{Generation, MAX_VALUE_SERIES, Tally, UnknownDomains},
 };
-use crate::rules::{Rule, Rules};
+use crate::{
+    background::giving_way,
+    rules::{Rule, Rules},
+};
 
 /// A series that no rule owns is dropped after this long without a hit, which makes room for others.
 const FORGET_AFTER: Duration = Duration::from_secs(3_600);
@@ -79,7 +82,7 @@ impl Ledger {
     fn absorb_generation(&mut self, Generation { rules, by_rule, by_value }: Generation, now: Instant) {
         let in_force = self.rules.as_ref().is_some_and(|current| Arc::ptr_eq(current, &rules));
         let mut key = Vec::new();
-        for (id, tally) in by_rule {
+        for (id, tally) in giving_way(by_rule) {
             names::write_rule_key(&mut key, &rules.all()[id]);
             let series = self.add(&key, tally.hits, false, now);
             series.verdicts += tally.verdicts;
@@ -87,7 +90,7 @@ impl Ledger {
                 series.rule = Some(id);
             }
         }
-        for (value_key, tally) in by_value {
+        for (value_key, tally) in giving_way(by_value) {
             if self.value_series < MAX_VALUE_SERIES || self.series.contains_key(&value_key) {
                 self.add(&value_key, tally.hits, true, now);
                 continue;
@@ -131,7 +134,7 @@ impl Ledger {
         }
         self.series.values_mut().for_each(|series| series.rule = None);
         let mut key = Vec::new();
-        for rule in rules.iter().flat_map(|rules| rules.all()) {
+        for rule in giving_way(rules.iter().flat_map(|rules| rules.all())) {
             names::write_rule_key(&mut key, rule);
             if let Some(series) = self.series.get_mut(key.as_slice()) {
                 series.rule = Some(rule.id);

@@ -18,6 +18,7 @@ use tokio::time::timeout;
 
 use super::{Latency, Telemetry, Totals, UnreadPages, hits::Hits, ledger::Ledger, names};
 use crate::{
+    background::giving_way,
     call::{Descriptor, Entry},
     limit::{Keyword, Limit},
     limiter::Limiter,
@@ -111,7 +112,7 @@ impl Page {
         series: impl IntoIterator<Item = (L, u64)>,
     ) {
         let _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
-        for (labels, value) in series {
+        for (labels, value) in giving_way(series) {
             let _ = match labels.as_ref() {
                 "" => writeln!(self.text, "{name} {value}"),
                 labels => writeln!(self.text, "{name}{{{labels}}} {value}"),

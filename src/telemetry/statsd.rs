@@ -24,7 +24,7 @@ use super::{
     ledger::Ledger,
     names,
 };
-use crate::limit::Keyword;
+use crate::{background::giving_way, limit::Keyword};
 
 const RESPONSE_TIME: &str = "ratelimit_server.ShouldRateLimit.response_time";
 
@@ -138,7 +138,7 @@ impl Sender {
         for (name, total) in service_counters(ledger, true) {
             count(&name, total - sent.insert(name.clone(), total).unwrap_or(0));
         }
-        for (key, hits) in ledger.take_unsent() {
+        for (key, hits) in giving_way(ledger.take_unsent()) {
             rule_counters(&names::dotted(key), hits).for_each(|(name, new)| count(&name, new));
         }
 

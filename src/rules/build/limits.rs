@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::Builder;
 use crate::{
     limit::{Algorithm, Keyword, Limit, MAX_LIMIT, Unit, Window, Zone},
@@ -52,7 +54,7 @@ impl Builder {
             domain: self.domain.clone(),
             path: self.path.clone(),
             replaces: self.replaces(&specs),
-            limits: if unlimited || exempt { Vec::new() } else { self.limits(specs) },
+            limits: if unlimited || exempt { SmallVec::new() } else { self.limits(specs) },
             unlimited,
             exempt,
             shadow_mode: spec.shadow_mode.is_on(),
@@ -106,9 +108,9 @@ impl Builder {
         names
     }
 
-    fn limits(&mut self, mut specs: Vec<LimitSpec>) -> Vec<Limit> {
+    fn limits(&mut self, mut specs: Vec<LimitSpec>) -> SmallVec<[Limit; 1]> {
         self.apply_overlay(&mut specs);
-        let mut limits: Vec<Limit> = Vec::with_capacity(specs.len());
+        let mut limits = SmallVec::<[Limit; 1]>::with_capacity(specs.len());
         for spec in &specs {
             let Some(limit) = self.limit(spec) else { continue };
             if let Some(twin) = limits.iter().find(|other| other.identity() == limit.identity()) {
