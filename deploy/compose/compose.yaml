@@ -15,7 +15,7 @@ services:
     image: sluicegate:0.1.0
     # Built here, and never looked for in a registry.
     pull_policy: build
-    build: {context: ../.., dockerfile: deploy/Dockerfile}
+    build: {context: ../.., dockerfile: deploy/Dockerfile, args: {PGO: "false"}}
     command: [/bin/sluicegate]
     environment:
       RULES: /etc/sluicegate/rules

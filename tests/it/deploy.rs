@@ -18,7 +18,7 @@ use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::support::{Reply, eventually, get, output_of, tool};
+use crate::support::{BINARY, Reply, eventually, get, output_of, tool};
 
 fn path(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy").join(file)
@@ -76,6 +76,15 @@ async fn assert_limited(url: &str, headers: &[(&str, &str)], burst: usize) -> Re
     assert_eq!((refusal.status, refusal.header("x-ratelimit-remaining")), (429, Some("0")), "{refusal:?}");
     assert!(passed >= burst, "only {passed} passed");
     refusal
+}
+
+#[test]
+fn the_training_for_the_optimised_build_runs_without_a_complaint() {
+    let redis = tool("redis-server");
+    let search = format!("{}:{}", redis.parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let output = Command::new(path("pgo/train")).args([BINARY, "1"]).env("PATH", search).output().unwrap();
+    let complaints = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && complaints.is_empty(), "{}: {complaints}", output.status);
 }
 
 #[test]
