@@ -80,7 +80,7 @@ async fn assert_limited(url: &str, headers: &[(&str, &str)], burst: usize) -> Re
 
 #[test]
 fn the_training_for_the_optimised_build_runs_without_a_complaint() {
-    let redis = tool("redis-server");
+    let redis = tool("redis-server").canonicalize().unwrap();
     let search = format!("{}:{}", redis.parent().unwrap().display(), std::env::var("PATH").unwrap());
     let output = Command::new(path("pgo/train")).args([BINARY, "1"]).env("PATH", search).output().unwrap();
     let complaints = String::from_utf8_lossy(&output.stderr);
