@@ -121,7 +121,11 @@ impl Loader {
     }
 
     fn look(&mut self) {
-        let rules = self.rules_watch.as_mut().and_then(|watch| watch.look(read_rules));
+        let read = |path: &Path| {
+            let path = path.to_owned();
+            self.spare_time.run(move || read_rules(&path))
+        };
+        let rules = self.rules_watch.as_mut().and_then(|watch| watch.look(read));
         let overlay = self.overlay_watch.as_mut().and_then(|watch| watch.look(read_overlay));
         if rules.is_none() && overlay.is_none() {
             return;
