@@ -19,7 +19,7 @@ jobs:
 
   image:
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
@@ -34,3 +34,5 @@ jobs:
           exit 1
       - name: Any user can run /bin/ratelimit
         run: docker compose -f deploy/compose/compose.yaml run --no-deps --user 65534 sluicegate /bin/ratelimit --version
+      - name: The optimised image builds and runs
+        run: docker build -f deploy/Dockerfile -t optimised . && docker run --rm optimised /bin/ratelimit --version

@@ -12,7 +12,7 @@ services:
     depends_on: [app, sluicegate]
 
   sluicegate:
-    image: sluicegate:0.1.0
+    image: sluicegate:demo
     # Built here, and never looked for in a registry.
     pull_policy: build
     build: {context: ../.., dockerfile: deploy/Dockerfile, args: {PGO: "false"}}

@@ -8,19 +8,32 @@ use std::{
     time::Duration,
 };
 
+use rustix::time::{ClockId, clock_gettime};
+
 /// Work that gets less than [`LEAST_SHARE`] of a core for this long is starving.
 const PATIENCE: Duration = Duration::from_millis(400);
 const LEAST_SHARE: f64 = 0.15;
+/// Longer than a time slice, which even a starving thread gets.
+const TRIAL: Duration = Duration::from_millis(10);
 
-#[derive(Default)]
 pub struct SpareTime {
-    /// The latest thread. While one that starved is still at work, no other is started.
+    /// The latest thread. While one that starved is still there, no other is started.
     thread: Option<JoinHandle<()>>,
+    /// A thread is given the work only if it gets [`TRIAL`] of CPU time within this.
+    trial_limit: Duration,
+}
+
+impl Default for SpareTime {
+    fn default() -> Self {
+        Self { thread: None, trial_limit: TRIAL.div_f64(LEAST_SHARE) }
+    }
 }
 
 impl SpareTime {
-    /// Does the work on a thread that any other interrupts at once. Such a thread starves on busy cores, and cannot
-    /// get its priority back, so then the work is done again on this one.
+    /// Does the work on a thread that any other interrupts at once or, if the cores are busy, on this one.
+    ///
+    /// Such a thread cannot get its priority back. If the cores become busy midway, the work is done again here, and so
+    /// may run twice at once.
     pub fn run<T: Send + 'static>(&mut self, work: impl Fn() -> T + Clone + Send + 'static) -> T {
         self.attempt(work.clone()).unwrap_or_else(work)
     }
@@ -29,16 +42,18 @@ impl SpareTime {
         if self.thread.as_ref().is_some_and(|thread| !thread.is_finished()) {
             return None;
         }
-        let ((introduce, introduction), (finish, result)) = (mpsc::channel(), mpsc::channel());
+        // With no room in the first channel, a thread that comes too late finds out.
+        let ((introduce, introduction), (finish, result)) = (mpsc::sync_channel(0), mpsc::channel());
         let spare = move || {
-            // Where progress cannot be watched, the work is not begun here.
             let Some(statistics) = own_statistics() else { return };
-            let _ = introduce.send(statistics);
             stand_back();
-            let _ = finish.send(work());
+            while clock_gettime(ClockId::ThreadCPUTime).try_into().is_ok_and(|used: Duration| used < TRIAL) {}
+            if introduce.send(statistics).is_ok() {
+                let _ = finish.send(work());
+            }
         };
         self.thread = Some(thread::Builder::new().name("spare-time".into()).spawn(spare).ok()?);
-        let (statistics, mut used) = (introduction.recv().ok()?, Duration::ZERO);
+        let (statistics, mut used) = (introduction.recv_timeout(self.trial_limit).ok()?, TRIAL);
         loop {
             match result.recv_timeout(PATIENCE) {
                 Err(RecvTimeoutError::Timeout) => {}
@@ -86,9 +101,17 @@ mod tests {
     }
 
     #[test]
+    fn work_is_done_once_when_the_thread_fails_its_trial() {
+        let (mut spare, (report, reports)) = (SpareTime { thread: None, trial_limit: Duration::ZERO }, mpsc::channel());
+        spare.run(move || report.send(()).unwrap());
+        assert_eq!(reports.iter().count(), 1);
+    }
+
+    #[test]
     fn work_runs_under_the_idle_policy_and_is_taken_over_when_it_gets_nowhere() {
         const IDLE: &str = "5";
-        let (mut spare, gate, (report, reports)) = (SpareTime::default(), Arc::new(Barrier::new(2)), mpsc::channel());
+        let mut spare = SpareTime { thread: None, trial_limit: Duration::from_mins(5) };
+        let (gate, (report, reports)) = (Arc::new(Barrier::new(2)), mpsc::channel());
         let (caller, stuck) = (thread::current().id(), gate.clone());
         let work = move || {
             if thread::current().id() != caller {

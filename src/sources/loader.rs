@@ -180,6 +180,7 @@ impl Loader {
     fn free_retired(&mut self) {
         let unused: Vec<_> = self.retired.extract_if(.., |rules| Arc::strong_count(rules) == 1).collect();
         if !unused.is_empty() {
+            // The work may run twice, and the first to come does it.
             let unused = Arc::new(Mutex::new(unused));
             self.spare_time.run(move || unused.try_lock().into_iter().for_each(|mut unused| unused.clear()));
         }

@@ -91,13 +91,7 @@ fn the_training_for_the_optimised_build_runs_without_a_complaint() {
 fn every_file_names_this_version() {
     let version = env!("CARGO_PKG_VERSION");
     let image = Regex::new(r"sluicegate:(\d+\.\d+\.\d+)").unwrap();
-    for file in [
-        "Dockerfile",
-        "compose/compose.yaml",
-        "sidecar/deployment.yaml",
-        "envoy-gateway/values.yaml",
-        "../docs/deployment.md",
-    ] {
+    for file in ["Dockerfile", "sidecar/deployment.yaml", "envoy-gateway/values.yaml", "../docs/deployment.md"] {
         let mut tags: Vec<_> = image.captures_iter(&read(file)).map(|found| found[1].to_owned()).collect();
         tags.dedup();
         assert_eq!(tags, [version], "{file}");

@@ -39,7 +39,7 @@ pub fn serve<'a>(
     let mut ticket = match handler.load.admit() {
         Ok(ticket) => ticket,
         // Not answered here, where each answer would get a write of its own.
-        Err(rejection) => return Box::pin(async move { fail(&mut respond, rejection.into()) }),
+        Err(rejection) => return Box::pin(async move { fail(&mut respond, handler.rejected(rejection).into()) }),
     };
     let abandoned = handler.load.is_behind() && respond.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready();
     // The blocks end each value's life before the next wait, which keeps the future small.

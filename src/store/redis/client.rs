@@ -36,7 +36,7 @@ use crate::{
 
 /// A move needs up to this many tries: as a batch, singly, and at the new node. More means that nodes disagree.
 const PROMPT_TRIES: u32 = 4;
-/// Then tries are this far apart.
+/// Then tries are this far apart, until the deadline.
 const RETRY_PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Client {
@@ -52,7 +52,7 @@ type Indexes = SmallVec<[u32; 4]>;
 struct Ticket {
     indexes: Indexes,
     tries: u32,
-    /// Keeps the next try from following too soon.
+    /// The verdict is not looked at before this ends, which spaces out the tries.
     pause: Option<Pin<Box<Sleep>>>,
     verdict: oneshot::Receiver<Verdict>,
 }
@@ -173,7 +173,8 @@ impl Run<'_> {
             let part = latest.filter(|&part| parts[part].1.steps.len() < MAX_STEPS).unwrap_or_else(|| {
                 let deadline = self.deadline.within(router.backend.config.timeout);
                 let (reply, verdict) = oneshot::channel();
-                let pause = (tries > PROMPT_TRIES).then(|| Box::pin(time::sleep(RETRY_PAUSE)));
+                let pause = (tries > PROMPT_TRIES)
+                    .then(|| Box::pin(time::sleep_until(deadline.min(time::Instant::now() + RETRY_PAUSE))));
                 parts.push((node, Request { steps: SmallVec::new(), lane, deadline, reply }));
                 self.tickets.push(Ticket { indexes: Indexes::new(), tries, pause, verdict });
                 parts.len() - 1

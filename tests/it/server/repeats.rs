@@ -81,6 +81,24 @@ async fn the_same_bytes_mean_other_headers_once_the_table_has_changed() {
 }
 
 #[tokio::test]
+async fn a_request_for_the_root_is_not_taken_for_a_repeat() {
+    let server = Server::with_rules(BUCKETS).start().await;
+    let mut wire = Wire::connect(&server.grpc_address()).await;
+    for _ in 0..3 {
+        wire.call("plenty=a");
+        assert_eq!(wire.next().await, Event::Ended(Code::Ok));
+    }
+    // `GET /`, and `POST /` with an authority.
+    for block in [&[0x82, 0x86, 0x84][..], &[0x83, 0x86, 0x84, 0x01, 0x01, b'a']] {
+        let stream = wire.next_stream();
+        wire.put(HEADERS, END_HEADERS, stream, block);
+        wire.finish(stream, "plenty=a");
+        assert_eq!(wire.next().await, Event::Ended(Code::Unimplemented));
+        wire.sync().await;
+    }
+}
+
+#[tokio::test]
 async fn repeated_trailers_stay_trailers() {
     let server = Server::with_rules(BUCKETS).start().await;
     let mut wire = Wire::connect(&server.grpc_address()).await;

@@ -1,21 +1,27 @@
 //! Spares h2 from decoding the same headers for every call, which costs a sixth of the call.
 //!
-//! Envoy sends one header block again and again. While HPACK's table stays as it is, equal bytes mean equal headers.
-//! So once the connection has kept the headers of such a block, its repeats are replaced by [`STAND_IN`].
+//! Unless it traces, Envoy sends one header block again and again. While HPACK's table stays as it is, equal bytes mean
+//! equal headers. So once the connection has kept the headers of such a block, its repeats are replaced by
+//! [`STAND_IN`]. h2 then cannot check a `content-length`, which nothing here relies on.
 //!
 //! h2 hands streams over in order, and blocks are replaced only after their model has been handed over. So a stand-in
 //! always means the headers that the connection kept last, even if h2 has turned other streams away meanwhile.
 
 use std::{cell::Cell, ops::RangeInclusive, rc::Rc};
 
-/// `POST /` with no authority and no headers, from HPACK's static table. No gRPC client sends that.
+/// `POST /` with no authority and no headers, from HPACK's static table. No gRPC client sends that, and one that
+/// did would only repeat its own call.
 pub const STAND_IN: &[u8] = &[0x83, 0x86, 0x84];
 
 /// The lengths of the blocks whose place a stand-in and its padding can fill.
 const LENGTHS: RangeInclusive<usize> = STAND_IN.len() + 1..=STAND_IN.len() + 256;
 
 pub fn is_stand_in<B>(request: &http::Request<B>) -> bool {
-    request.headers().is_empty() && request.uri().authority().is_none() && request.uri().path() == "/"
+    let uri = request.uri();
+    request.headers().is_empty()
+        && request.method() == http::Method::POST
+        && uri.authority().is_none()
+        && uri.path() == "/"
 }
 
 /// Shared by a connection and its filter.
