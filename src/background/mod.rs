@@ -14,7 +14,7 @@ pub use self::spare::SpareTime;
 const ITEMS_PER_TURN: usize = 32;
 /// So many waits this long mean that the core has no time to spare, and the work then takes its fair share.
 const LONG_WAIT: Duration = Duration::from_millis(1);
-const MOST_LONG_WAITS: usize = 8;
+const MOST_LONG_WAITS: usize = 64;
 
 /// The same items, with the core offered to other threads every so often.
 pub fn giving_way<I: IntoIterator>(items: I) -> impl Iterator<Item = I::Item> {

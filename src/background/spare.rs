@@ -15,6 +15,8 @@ const PATIENCE: Duration = Duration::from_millis(400);
 const LEAST_SHARE: f64 = 0.15;
 /// Longer than a time slice, which even a starving thread gets.
 const TRIAL: Duration = Duration::from_millis(10);
+/// Longer than other background work takes, such as a scrape's.
+const TRIAL_LIMIT: Duration = Duration::from_millis(250);
 
 pub struct SpareTime {
     /// The latest thread. While one that starved is still there, no other is started.
@@ -25,7 +27,7 @@ pub struct SpareTime {
 
 impl Default for SpareTime {
     fn default() -> Self {
-        Self { thread: None, trial_limit: TRIAL.div_f64(LEAST_SHARE) }
+        Self { thread: None, trial_limit: TRIAL_LIMIT }
     }
 }
 

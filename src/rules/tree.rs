@@ -38,6 +38,8 @@ pub struct Domain {
 pub(super) struct Tree {
     /// In file order.
     pub nodes: Vec<Node>,
+    /// One for each node, once the tree is complete.
+    pub briefs: Vec<Brief>,
     /// By parent node and key.
     pub branches: Map<(NodeId, Text), Branch>,
     /// By position in `branches` and value. A wildcard is here too, so a value spelled like it goes straight to it.
@@ -55,11 +57,17 @@ pub(super) struct Node {
     pub parent: Option<NodeId>,
     pub place: Place,
     pub level: Arc<Level>,
-    /// The level's, kept here so that matching need not look at the level.
-    pub share_threshold: bool,
     /// Set if values are counted as addresses.
     pub prefixes: Option<Prefixes>,
     pub rule: Option<usize>,
+}
+
+/// What most matches need of a node, so small that a large tree's stay in the processor's cache.
+#[derive(Clone, Copy)]
+pub(super) struct Brief {
+    /// Past the last rule if the node has none.
+    rule: u32,
+    counts_values: bool,
 }
 
 /// The children of one node that have one key.
@@ -130,9 +138,10 @@ impl Domain {
         let mut at = self.root;
         for entry in entries {
             at = tree.child(at, entry)?;
-            counted.push(tree.nodes[at].counted(&entry.value));
+            let is_plain = tree.briefs[at].counts_values;
+            counted.push(if is_plain { Counted::Value } else { tree.nodes[at].counted(&entry.value) });
         }
-        Some(Match { rule: &tree.rules[tree.nodes[at].rule?], counted })
+        Some(Match { rule: tree.rules.get(tree.briefs[at].rule as usize)?, counted })
     }
 }
 
@@ -158,8 +167,13 @@ impl Tree {
 }
 
 impl Node {
+    pub fn brief(&self) -> Brief {
+        let counts_values = !self.level.share_threshold && self.prefixes.is_none();
+        Brief { rule: self.rule.map_or(u32::MAX, |rule| rule as u32), counts_values }
+    }
+
     fn counted(&self, value: &[u8]) -> Counted<'_> {
-        if self.share_threshold {
+        if self.level.share_threshold {
             return Counted::Pattern(self.level.selector.text().unwrap_or_default());
         }
         let network = self.prefixes.and_then(|prefixes| Some(prefixes.network_of(address::parse(value)?)));

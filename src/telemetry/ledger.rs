@@ -132,7 +132,7 @@ impl Ledger {
         if rules.as_ref().map(Arc::as_ptr) == self.rules.as_ref().map(Arc::as_ptr) {
             return;
         }
-        self.series.values_mut().for_each(|series| series.rule = None);
+        giving_way(self.series.values_mut()).for_each(|series| series.rule = None);
         let mut key = Vec::new();
         for rule in giving_way(rules.iter().flat_map(|rules| rules.all())) {
             names::write_rule_key(&mut key, rule);
@@ -145,9 +145,9 @@ impl Ledger {
 
     pub fn expire(&mut self, now: Instant) {
         self.most_refused.expire(now);
-        let before = self.series.len();
-        self.series.retain(|_, series| series.rule.is_some() || now - series.seen < FORGET_AFTER);
-        if self.series.len() < before {
+        let is_forgotten = |series: &Series| series.rule.is_none() && now - series.seen >= FORGET_AFTER;
+        if giving_way(self.series.values()).any(is_forgotten) {
+            self.series.retain(|_, series| !is_forgotten(series));
             self.value_series = self.series.values().filter(|series| series.named_by_value).count();
             self.labelled.retain(|labels, _| Arc::strong_count(labels) > 1);
         }

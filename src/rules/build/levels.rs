@@ -38,9 +38,7 @@ impl Builder {
         self.path.push(level.clone());
         let prefixes = self.prefixes(spec, &level);
         let place = self.or_file(spec.place);
-        let share_threshold = level.share_threshold;
-        let node = Node { parent: Some(parent), place, level: level.clone(), share_threshold, prefixes, rule: None };
-        let node = self.add_node(node);
+        let node = self.add_node(Node { parent: Some(parent), place, level: level.clone(), prefixes, rule: None });
         if self.check_level(spec, &level) {
             self.link(parent, node, spec, places.into_iter().zip(networks));
         }

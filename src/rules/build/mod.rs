@@ -83,7 +83,8 @@ impl Builder {
         }
         self.tree.nodes.shrink_to_fit();
         self.tree.rules.shrink_to_fit();
-        let tree = Arc::new(Tree { files, ..self.tree });
+        let briefs = self.tree.nodes.iter().map(Node::brief).collect();
+        let tree = Arc::new(Tree { files, briefs, ..self.tree });
         let domain = |(name, root): (Arc<str>, _)| (name.as_bytes().into(), Domain { name, tree: tree.clone(), root });
         let domains = self.roots.into_iter().map(domain).collect();
         Ok(Rules { tree, domains, warnings: problems })
