@@ -1,4 +1,4 @@
-//! Spares h2 from decoding the same headers for every call, which costs a sixth of the call.
+//! Spares h2 from decoding the same headers for every call, which is about a sixth of a call's cost.
 //!
 //! Unless it traces, Envoy sends one header block again and again. While HPACK's table stays as it is, equal bytes mean
 //! equal headers. So once the connection has kept the headers of such a block, its repeats are replaced by
