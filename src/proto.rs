@@ -15,5 +15,8 @@ pub use generated::{
     ratelimit::config::ratelimit::v3 as config,
 };
 
+/// The method's `:path`.
+pub const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+
 /// The rate-limit service and its imports as an encoded `FileDescriptorSet`, for reflection and JSON.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -10,9 +10,8 @@ use prost::Message;
 use tokio::sync::Mutex;
 
 use super::{Socket, Target, redial};
-use crate::proto::rls::RateLimitRequest;
+use crate::proto::{SHOULD_RATE_LIMIT, rls::RateLimitRequest};
 
-const METHOD: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 /// The compression flag and the length that come before a gRPC message.
 const PREFIX: usize = 5;
 /// The flow-control window of a stream, and so the longest answer.
@@ -128,7 +127,7 @@ fn head(target: &Target) -> Result<Request<()>> {
     let scheme = if target.tls.is_some() { "https" } else { "http" };
     // The protocol allows eight digits.
     let millis = target.timeout.clamp(Duration::from_millis(1), Duration::from_millis(99_999_999)).as_millis();
-    let request = Request::post(format!("{scheme}://{}{METHOD}", target.authority))
+    let request = Request::post(format!("{scheme}://{}{SHOULD_RATE_LIMIT}", target.authority))
         .header("te", http::HeaderValue::from_static("trailers"))
         .header("grpc-timeout", format!("{millis}m"))
         .header("content-type", http::HeaderValue::from_static("application/grpc"))

@@ -6,7 +6,7 @@ use super::{
     RuleView, Rules,
     problem::{nearest, quote},
     rule::path_text,
-    tree::{NodeId, Tree},
+    tree::{NodeId, Probe, Tree},
 };
 use crate::call::{Descriptor, Entry};
 
@@ -129,7 +129,7 @@ impl Tree {
     /// A rule under the key alone, which a more specific sibling kept the descriptor from reaching.
     fn passed_over(&self, path: &[NodeId], entries: &[Entry]) -> Option<String> {
         path.windows(2).zip(entries).enumerate().rev().find_map(|(i, (step, entry))| {
-            let general = self.branches.get(&(step[0], entry.key[..].into()))?.key_alone?;
+            let general = self.branches.get(&Probe(step[0], &entry.key))?.key_alone?;
             let (rule, taken) =
                 (self.describe(self.rule_node(general, &entries[i + 1..])?), &self.nodes[step[1]].level);
             Some(format!("{rule}, but {taken} is more specific, and matching never goes back"))

@@ -80,7 +80,7 @@ pub(super) struct Branch {
 
 /// A key of the tables, borrowed.
 #[derive(Hash)]
-struct Probe<'a>(usize, &'a [u8]);
+pub(super) struct Probe<'a>(pub usize, pub &'a [u8]);
 
 impl Equivalent<(usize, Text)> for Probe<'_> {
     fn equivalent(&self, (owner, text): &(usize, Text)) -> bool {

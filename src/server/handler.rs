@@ -55,10 +55,10 @@ impl Handler {
             let (response, hold) = {
                 let hold_slots = if self.load.can_hold() { arrival.hold_slots } else { Some(&self.no_hold_slots) };
                 let caller = Caller { arrived: Some(arrival.begun.at.into()), timeout: arrival.timeout, hold_slots };
-                let mut result = self.limiter.check(&call, caller).await;
+                let result = self.limiter.check(&call, caller).await;
                 self.recorder.record(arrival.begun, &call, &result);
-                let answer = result.as_mut().map_err(|error| error.clone())?;
-                (response::build(&call, answer, &self.extras), answer.hold.take())
+                let answer = result?;
+                (response::build(&call, &answer, &self.extras), answer.hold)
             };
             if let Some(hold) = hold {
                 let _held = self.load.hold();

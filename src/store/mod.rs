@@ -146,7 +146,7 @@ impl Store {
         self.redis.as_ref().map_or(ops.len() <= batch::MAX_STEPS, |redis| redis.is_one_script(ops))
     }
 
-    /// Runs the ops of one call, in order, and fills every pending slot by the deadline.
+    /// Runs the ops of one call, in order, and fills every pending slot by the deadline. They start before any poll.
     ///
     /// Ops that one script can reach are decided together, and a veto there gives back the others' charges. Charges
     /// made in other scripts are the caller's to undo. No op is applied twice.

@@ -6,8 +6,7 @@ use h2::RecvStream;
 use http::{HeaderMap, HeaderName};
 
 use super::filter::{self, Known};
-
-const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+use crate::proto::SHOULD_RATE_LIMIT;
 
 static GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 static GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");

@@ -23,6 +23,20 @@ impl<T> Transport<T> {
     }
 }
 
+impl<T: AsyncRead + Unpin> Transport<T> {
+    /// Reads once, and leaves in `buf` what the filter lets through. Returns how many bytes were read.
+    fn poll_filtered(&mut self, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<usize>> {
+        let start = buf.filled().len();
+        ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
+        let read = buf.filled().len() - start;
+        if read > 0 {
+            let passed = self.filter.feed(&mut buf.filled_mut()[start..]);
+            buf.set_filled(start + passed);
+        }
+        Poll::Ready(Ok(read))
+    }
+}
+
 impl<T: AsyncRead + Unpin> AsyncRead for Transport<T> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
@@ -36,23 +50,15 @@ impl<T: AsyncRead + Unpin> AsyncRead for Transport<T> {
                 buf.put_slice(&kept);
                 break;
             }
-            if this.filter.awaits_more() {
+            let read = if this.filter.awaits_more() {
                 // Not into h2's buffer, which may have room for only a few bytes at a time.
-                let mut room = [MaybeUninit::uninit(); 4_096];
-                let mut rest = ReadBuf::uninit(&mut room);
-                ready!(Pin::new(&mut this.io).poll_read(cx, &mut rest))?;
-                if rest.filled().is_empty() {
-                    break;
-                }
-                this.filter.feed(rest.filled_mut());
-                continue;
-            }
-            ready!(Pin::new(&mut this.io).poll_read(cx, buf))?;
-            if buf.filled().len() == start {
+                this.poll_filtered(cx, &mut ReadBuf::uninit(&mut [MaybeUninit::uninit(); 4_096]))
+            } else {
+                this.poll_filtered(cx, buf)
+            };
+            if ready!(read)? == 0 {
                 break;
             }
-            let passed = this.filter.feed(&mut buf.filled_mut()[start..]);
-            buf.set_filled(start + passed);
         }
         this.allowance.update(|left| left.saturating_sub(buf.filled().len() - start));
         Poll::Ready(Ok(()))

@@ -10,6 +10,13 @@ use super::{
 };
 use crate::support::Server;
 
+/// Queues a call with this header block.
+fn send(wire: &mut Wire, block: &[u8]) {
+    let stream = wire.next_stream();
+    wire.put(HEADERS, END_HEADERS, stream, block);
+    wire.finish(stream, "plenty=a");
+}
+
 /// Queues a call, and returns how it must end.
 fn call(wire: &mut Wire, kind: &str, indexing: Indexing) -> Event {
     let mut fields = call_headers(Field { indexing, ..Field::new(":authority", "a|b") });
@@ -30,9 +37,8 @@ fn call(wire: &mut Wire, kind: &str, indexing: Indexing) -> Event {
         }
         _ => panic!("{kind}"),
     };
-    let (stream, block) = (wire.next_stream(), wire.encoder.block(&fields));
-    wire.put(HEADERS, END_HEADERS, stream, &block);
-    wire.finish(stream, "plenty=a");
+    let block = wire.encoder.block(&fields);
+    send(wire, &block);
     end
 }
 
@@ -66,16 +72,13 @@ async fn the_same_bytes_mean_other_headers_once_the_table_has_changed() {
     for (encoding, code) in [("identity", Code::Ok), ("gzip", Code::Unimplemented), ("identity", Code::Ok)] {
         let mut fields = call_headers(Field::new(":authority", "a"));
         fields.push(Field::new("grpc-encoding", encoding));
-        let mut block = wire.encoder.clear();
-        for i in 0..4 {
-            block.truncate(if i == 0 { usize::MAX } else { 0 });
-            block.extend(wire.encoder.block(&fields));
-            let stream = wire.next_stream();
-            wire.put(HEADERS, END_HEADERS, stream, &block);
-            wire.finish(stream, "plenty=a");
+        let first = [wire.encoder.clear(), wire.encoder.block(&fields)].concat();
+        let repeat = wire.encoder.block(&fields);
+        for block in [&first, &repeat, &repeat, &repeat] {
+            send(&mut wire, block);
             assert_eq!(wire.next().await, Event::Ended(code), "{encoding}");
         }
-        blocks.push(block);
+        blocks.push(repeat);
     }
     assert_eq!(blocks[0], blocks[1]);
 }
@@ -90,9 +93,7 @@ async fn a_request_for_the_root_is_not_taken_for_a_repeat() {
     }
     // `GET /`, and `POST /` with an authority.
     for block in [&[0x82, 0x86, 0x84][..], &[0x83, 0x86, 0x84, 0x01, 0x01, b'a']] {
-        let stream = wire.next_stream();
-        wire.put(HEADERS, END_HEADERS, stream, block);
-        wire.finish(stream, "plenty=a");
+        send(&mut wire, block);
         assert_eq!(wire.next().await, Event::Ended(Code::Unimplemented));
         wire.sync().await;
     }
