@@ -10,6 +10,7 @@ pub mod cli;
 pub mod client;
 pub mod limit;
 pub mod limiter;
+pub mod mask;
 pub mod proto;
 pub mod rules;
 pub mod server;

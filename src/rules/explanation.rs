@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{LimitView, Rules, Trace};
-use crate::{call::Call, limit::Limit};
+use crate::{call::Call, limit::Limit, mask};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Explanation {
@@ -39,7 +39,7 @@ impl Explanation {
     /// `counters` has, for each descriptor, those that the limiter would touch.
     pub fn new(call: &Call, rules: &Rules, counters: impl IntoIterator<Item = Vec<CounterView>>) -> Self {
         let explained = call.descriptors.iter().zip(counters).map(|(descriptor, counters)| Explained {
-            descriptor: descriptor.to_string(),
+            descriptor: mask::descriptor(descriptor).to_string(),
             trace: rules.trace(&call.domain, &descriptor.entries),
             counters,
             notes: Vec::new(),

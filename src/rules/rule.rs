@@ -1,11 +1,11 @@
 //! One rule, and a descriptor's match with it.
 
-use std::{fmt, sync::Arc};
+use std::{borrow::Cow, fmt, sync::Arc};
 
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
-use crate::limit::Limit;
+use crate::{limit::Limit, mask};
 
 /// The most limits that one rule may have.
 pub const MAX_LIMITS: usize = 16;
@@ -70,7 +70,7 @@ pub enum Counted<'r> {
 }
 
 impl Rule {
-    /// The levels joined by commas, such as `path=/login,remote_address`. Overlay patterns match this text.
+    /// The levels joined by commas, such as `path=/login,remote_address`, with secrets masked.
     pub fn path_text(&self) -> String {
         path_text(&self.path)
     }
@@ -78,6 +78,11 @@ impl Rule {
 
 pub(super) fn path_text(path: &[Arc<Level>]) -> String {
     path.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+}
+
+/// The path with its secrets in clear, which overlay patterns match.
+pub(super) fn written_path(path: &[Arc<Level>]) -> String {
+    path.iter().map(|level| level.spell(level.selector.text().unwrap_or_default())).collect::<Vec<_>>().join(",")
 }
 
 impl Selector {
@@ -90,14 +95,31 @@ impl Selector {
     }
 }
 
-impl fmt::Display for Level {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Level {
+    /// The value or pattern as it may be shown.
+    pub fn masked_text(&self) -> Option<Cow<'_, str>> {
+        match &self.selector {
+            Selector::Any => None,
+            Selector::Exact(value) => Some(mask::text(&self.key, value)),
+            Selector::Wildcard(pattern) | Selector::Regex(pattern) => Some(mask::pattern(&self.key, pattern)),
+            Selector::Cidr(networks) => Some(Cow::Borrowed(networks)),
+        }
+    }
+
+    fn spell(&self, text: &str) -> String {
         let key = &self.key;
         match &self.selector {
-            Selector::Any => f.write_str(key),
-            Selector::Exact(text) | Selector::Wildcard(text) => write!(f, "{key}={text}"),
-            Selector::Regex(text) => write!(f, "{key}=regex({text})"),
-            Selector::Cidr(text) => write!(f, "{key}=cidr({text})"),
+            Selector::Any => key.to_string(),
+            Selector::Exact(_) | Selector::Wildcard(_) => format!("{key}={text}"),
+            Selector::Regex(_) => format!("{key}=regex({text})"),
+            Selector::Cidr(_) => format!("{key}=cidr({text})"),
         }
+    }
+}
+
+/// Masks a secret.
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.spell(&self.masked_text().unwrap_or_default()))
     }
 }

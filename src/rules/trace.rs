@@ -8,7 +8,10 @@ use super::{
     rule::path_text,
     tree::{NodeId, Probe, Tree},
 };
-use crate::call::{Descriptor, Entry};
+use crate::{
+    call::{Descriptor, Entry},
+    mask,
+};
 
 /// The most alternatives that a miss lists.
 const LISTED: usize = 5;
@@ -105,7 +108,7 @@ impl Tree {
 
     fn unmatched_entry(&self, entry: &Entry, children: &[NodeId]) -> (String, Option<NodeId>) {
         let key = |node: NodeId| &*self.nodes[node].level.key;
-        let value = |node: NodeId| self.nodes[node].level.selector.text().unwrap_or_default();
+        let value = |node: NodeId| self.nodes[node].level.masked_text().unwrap_or_default();
         let sent_key = String::from_utf8_lossy(&entry.key);
         let same_key: Vec<_> = children.iter().copied().filter(|&node| key(node).as_bytes() == entry.key).collect();
         if same_key.is_empty() {
@@ -117,9 +120,11 @@ impl Tree {
             });
             return (format!("no rule here has the key {}, only {}", quote(&sent_key), listing(keys())), closest);
         }
-        let (sent, values) = (String::from_utf8_lossy(&entry.value), || same_key.iter().map(|&node| value(node)));
-        let closest =
-            nearest(&sent, values()).and_then(|meant| same_key.iter().copied().find(|&node| value(node) == meant));
+        // Only what may be shown is compared: to name the nearest secret would let it be guessed piece by piece.
+        let (masked, texts) = (mask::entry(entry), same_key.iter().map(|&node| value(node)).collect::<Vec<_>>());
+        let (sent, values) = (String::from_utf8_lossy(&masked.value), || texts.iter().map(|text| &**text));
+        let meant = nearest(&sent, values()).filter(|_| masked == *entry);
+        let closest = meant.and_then(|meant| values().position(|value| value == meant)).map(|at| same_key[at]);
         (
             format!("no rule for {} takes the value {}, only {}", quote(&sent_key), quote(&sent), listing(values())),
             closest,
@@ -154,7 +159,7 @@ impl Tree {
 }
 
 fn entry_text(entry: &Entry) -> String {
-    Descriptor { entries: vec![entry.clone()], ..Descriptor::default() }.to_string()
+    Descriptor { entries: vec![mask::entry(entry)], ..Descriptor::default() }.to_string()
 }
 
 fn listing<'a>(names: impl Iterator<Item = &'a str>) -> String {

@@ -116,7 +116,7 @@ impl Rules {
     pub fn dump(&self) -> String {
         let mut out = String::new();
         for rule in self.all() {
-            let name = rule.path.iter().fold(rule.domain.to_string(), |name, level| match level.selector.text() {
+            let name = rule.path.iter().fold(rule.domain.to_string(), |name, level| match level.masked_text() {
                 Some(value) => format!("{name}.{}_{value}", level.key),
                 None => format!("{name}.{}", level.key),
             });

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tracing::{Level, debug, info};
 
 use super::{
-    call_text::{clipped, descriptors_text, domain_text, verdict},
+    call_text::{descriptor_text, descriptors_text, domain_text, verdict},
     logs::REFUSALS,
 };
 use crate::{
@@ -58,7 +58,7 @@ fn log_refusals(lines: &Mutex<Throttle>, call: &Call, answer: &Answer) {
             info!(
                 target: REFUSALS,
                 domain = %domain_text(call),
-                descriptor = %clipped(descriptor),
+                descriptor = %descriptor_text(descriptor),
                 rule = answer.rule(status).map(Rule::path_text),
                 limit = status.reading.as_ref().map(|reading| reading.limit.to_string()),
                 shadow = shadow_rule || answer.shadowed,

@@ -5,8 +5,9 @@ use std::fmt::{self, Write};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use crate::{
-    call::Call,
+    call::{Call, Descriptor},
     limiter::{Answer, Error},
+    mask,
 };
 
 /// The most bytes of a caller's text in a log line or a span.
@@ -28,15 +29,23 @@ pub fn domain_text(call: &Call) -> String {
     clipped(percent_encode(&call.domain, ESCAPED))
 }
 
+pub fn descriptor_text(descriptor: &Descriptor) -> String {
+    clipped(mask::descriptor(descriptor))
+}
+
 pub fn descriptors_text(call: &Call) -> String {
     clipped(fmt::from_fn(|f| {
         let mut separators = std::iter::once("").chain(std::iter::repeat(";"));
-        call.descriptors.iter().zip(&mut separators).try_for_each(|(descriptor, gap)| write!(f, "{gap}{descriptor}"))
+        call.descriptors
+            .iter()
+            .map(mask::descriptor)
+            .zip(&mut separators)
+            .try_for_each(|(descriptor, gap)| write!(f, "{gap}{descriptor}"))
     }))
 }
 
 /// Formats no more than [`MAX_TEXT`] bytes, however long the text is.
-pub fn clipped(text: impl fmt::Display) -> String {
+fn clipped(text: impl fmt::Display) -> String {
     struct Clip(String);
     impl Write for Clip {
         fn write_str(&mut self, part: &str) -> fmt::Result {

@@ -12,7 +12,10 @@ use std::{
 use bytes::Bytes;
 use foldhash::{HashMap, quality::RandomState};
 
-use crate::call::{Descriptor, Entry};
+use crate::{
+    call::{Descriptor, Entry},
+    mask,
+};
 
 const CAPACITY: usize = 512;
 
@@ -28,7 +31,7 @@ static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 #[derive(Clone, Debug)]
 pub struct RefusedKey {
     pub domain: Bytes,
-    /// Only its entries are set. They are the caller's bytes.
+    /// Only its entries are set. They are the caller's bytes, with secrets masked.
     pub descriptor: Descriptor,
     /// The descriptor was too long to keep whole.
     pub truncated: bool,
@@ -102,6 +105,7 @@ impl RefusedKey {
                 truncated = true;
                 break;
             };
+            let value = mask::value(key, value);
             let kept = value.len().min(left);
             entries.push(Entry::new(key, &value[..kept]));
             truncated |= kept < value.len();

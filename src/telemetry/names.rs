@@ -9,6 +9,7 @@ use regex::{Captures, Regex};
 
 use crate::{
     call::Entry,
+    mask,
     rules::{Level, Rule, Selector},
 };
 
@@ -57,7 +58,7 @@ fn restart(out: &mut Vec<u8>, domain: &[u8]) {
 pub fn write_rule_key(out: &mut Vec<u8>, rule: &Rule) {
     restart(out, rule.domain.as_bytes());
     for level in &rule.path {
-        push_level(out, level.key.as_bytes(), level.selector.text().map(str::as_bytes));
+        push_level(out, level.key.as_bytes(), level.masked_text().as_deref().map(str::as_bytes));
     }
 }
 
@@ -68,11 +69,12 @@ pub fn write_value_key(out: &mut Vec<u8>, domain: &[u8], rule: Option<&Rule>, en
     // An empty value leaves the key alone, except in a detailed metric that has no shared pattern.
     let keeps_empty = rule.is_some_and(|rule| rule.detailed_metric && !rule.path.iter().any(|l| l.share_threshold));
     for (i, entry) in entries.iter().enumerate() {
-        let value = match rule.and_then(|rule| rule.path.get(i).filter(|level| !shows_value(rule, level))) {
-            Some(level) => level.selector.text().map(str::as_bytes),
-            None => Some(shortened(&entry.value)).filter(|value| keeps_empty || !value.is_empty()),
-        };
-        push_level(out, shortened(&entry.key), value);
+        let key = shortened(&entry.key);
+        match rule.and_then(|rule| rule.path.get(i).filter(|level| !shows_value(rule, level))) {
+            Some(level) => push_level(out, key, level.masked_text().as_deref().map(str::as_bytes)),
+            None if entry.value.is_empty() && !keeps_empty => push_level(out, key, None),
+            None => push_level(out, key, Some(shortened(&mask::value(&entry.key, &entry.value)))),
+        }
         if out.len() > MAX_KEY {
             break;
         }

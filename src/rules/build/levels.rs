@@ -166,7 +166,10 @@ impl Builder {
                 }
                 regexes.push((regex, node));
             }
-            Err(cause) => self.error(place, format_args!("regex: {} cannot be used: {cause}", quote(pattern))),
+            Err(cause) => {
+                let pattern = quote(&self.tree.nodes[node].level.masked_text().unwrap_or_default());
+                self.error(place, format_args!("regex: {pattern} cannot be used: {cause}"));
+            }
         }
         node
     }
@@ -203,7 +206,8 @@ impl Builder {
             }
             for (node, by) in hidden {
                 let (name, place) = (quote(&nodes[node].level.to_string()), self.report.describe(nodes[by].place));
-                let cause = format!("{name} can never match: {} at {place} takes all its values", quote(text(by)));
+                let wider = quote(&nodes[by].level.masked_text().unwrap_or_default());
+                let cause = format!("{name} can never match: {wider} at {place} takes all its values");
                 self.report.add(Severity::Warning, nodes[node].place, cause);
             }
         }

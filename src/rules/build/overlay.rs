@@ -2,7 +2,7 @@
 
 use super::Builder;
 use crate::rules::{
-    rule::path_text,
+    rule::written_path,
     spec::{Field, LimitSpec, OverlaySpec, PatchSpec},
     wildcard::Wildcard,
     yaml,
@@ -57,7 +57,7 @@ impl Builder {
     pub(super) fn apply_overlay(&mut self, limits: &mut [LimitSpec]) {
         let mut path = None;
         for patch in self.overlay.iter_mut().filter(|patch| patch.domain.matches(self.domain.as_bytes())) {
-            if !patch.path.matches(path.get_or_insert_with(|| path_text(&self.path)).as_bytes()) {
+            if !patch.path.matches(path.get_or_insert_with(|| written_path(&self.path)).as_bytes()) {
                 continue;
             }
             patch.used = true;

@@ -1,0 +1,151 @@
+//! Keeps credentials out of logs, traces, metric names and the admin port.
+//!
+//! Wherever an entry's value is shown, it goes through this module first. A secret is replaced by its
+//! [`Fingerprint`]. Matching and the store's keys use the value itself.
+
+use std::{borrow::Cow, fmt, sync::LazyLock};
+
+use regex::bytes::Regex;
+use sha2::{Digest, Sha256};
+
+use crate::call::{Descriptor, Entry};
+
+/// How every mask starts, but for the separator: a metric's name has `_` in the place of `:`.
+pub const MARK: &str = "sha256";
+
+/// The store's keys have a longer value only as the hash of `=` and the value.
+const LONGEST_STORED: usize = 128;
+
+/// A wildcard or a regex with this many letters and digits in a row may spell out a credential.
+const SHORTEST_CREDENTIAL: usize = 12;
+
+/// Whether the key is a usual name for a credential, or the value is that of an `Authorization` header.
+pub fn is_secret(key: &[u8], value: &[u8]) -> bool {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        let alone = "authori[sz]ation|auth|bearer|token|jwt|secret|credentials?|pass(word|wd|phrase)|cookies?|session";
+        let keys = "(api|app|access|auth|client|consumer|licen[cs]e|private|secret|session|subscription)[-_. ]?key";
+        Regex::new(&format!("(?i-u)({alone}|{keys}|session[-_. ]?id)([-_. ]?(header|value))?$")).expect("it is valid")
+    });
+    let has_scheme =
+        |scheme: &str| value.get(..scheme.len()).is_some_and(|it| it.eq_ignore_ascii_case(scheme.as_bytes()));
+    !value.is_empty() && (has_scheme("Bearer ") || has_scheme("Basic ") || NAME.is_match(key))
+}
+
+/// An entry's value as it may be shown.
+pub fn value<'v>(key: &[u8], value: &'v [u8]) -> Cow<'v, [u8]> {
+    if is_secret(key, value) { Fingerprint::of(value).to_string().into_bytes().into() } else { value.into() }
+}
+
+/// As [`value`], for a rule's exact value.
+pub fn text<'v>(key: &str, value: &'v str) -> Cow<'v, str> {
+    match is_secret(key.as_bytes(), value.as_bytes()) {
+        true => Fingerprint::of(value.as_bytes()).to_string().into(),
+        false => value.into(),
+    }
+}
+
+/// As [`text`], for a wildcard or a regex. One such as `Bearer *` or `sk_test_*` gives nothing away, and stays.
+pub fn pattern<'p>(key: &str, pattern: &'p str) -> Cow<'p, str> {
+    let mut words = pattern.split(|c: char| !(c.is_ascii_alphanumeric() || "-_+/=".contains(c)));
+    if words.any(|word| word.len() >= SHORTEST_CREDENTIAL) { text(key, pattern) } else { pattern.into() }
+}
+
+pub fn entry(entry: &Entry) -> Entry {
+    match value(&entry.key, &entry.value) {
+        Cow::Borrowed(_) => entry.clone(),
+        Cow::Owned(mask) => Entry { key: entry.key.clone(), value: mask.into() },
+    }
+}
+
+/// A descriptor as it may be shown.
+pub fn descriptor(descriptor: &Descriptor) -> Descriptor {
+    Descriptor { entries: descriptor.entries.iter().map(entry).collect(), ..*descriptor }
+}
+
+/// Stands for a secret: `sha256:` and the first 16 hex digits of its SHA-256.
+///
+/// That alone could not lead to the counter of a long value, such as a JWT, so for one of those a `-` follows, and the
+/// first 16 digits of the hash in the store's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fingerprint {
+    of_value: u64,
+    in_store: Option<u64>,
+}
+
+impl Fingerprint {
+    pub fn of(value: &[u8]) -> Self {
+        let start = |mark: &str| {
+            let hash = Sha256::new().chain_update(mark).chain_update(value).finalize();
+            u64::from_be_bytes(*hash.first_chunk().expect("a hash has 32 bytes"))
+        };
+        Self { of_value: start(""), in_store: (value.len() > LONGEST_STORED).then(|| start("=")) }
+    }
+
+    /// Reads a mask as any output spells it.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let digits = str::from_utf8(text).ok()?.strip_prefix(MARK)?.strip_prefix([':', '_'])?;
+        Some(match digits.split_once('-') {
+            Some((first, second)) => Self { of_value: hex(first)?, in_store: Some(hex(second)?) },
+            None => Self { of_value: hex(digits)?, in_store: None },
+        })
+    }
+
+    pub fn is_of(&self, value: &[u8]) -> bool {
+        self.of_value == Self::of(value).of_value
+    }
+
+    /// Whether a store's key that has this hash, in hex, in the place of a value is the secret's.
+    pub fn is_stored_as(&self, hash: &[u8]) -> bool {
+        let start = hash.get(..16).and_then(|digits| hex(str::from_utf8(digits).ok()?));
+        start.is_some() && start == self.in_store
+    }
+}
+
+fn hex(digits: &str) -> Option<u64> {
+    u64::from_str_radix(digits, 16).ok().filter(|_| digits.len() == 16)
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{MARK}:{:016x}", self.of_value)?;
+        self.in_store.map_or(Ok(()), |in_store| write!(f, "-{in_store:016x}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn usual_names_and_schemes_are_secret_and_their_neighbours_are_not() {
+        let secret = "authorization Proxy-Authorization api_key X-API-Key apiKey x-goog-api-key token access_token \
+            X-Auth-Token PASSWORD cookie client_secret jwt JSESSIONID Ocp-Apim-Subscription-Key auth_header";
+        for key in secret.split(' ') {
+            assert!(is_secret(key.as_bytes(), b"x") && !is_secret(key.as_bytes(), b""), "{key}");
+        }
+        for key in "user tokens token_type generic_key key api_key_id author authority remote_address".split(' ') {
+            assert!(!is_secret(key.as_bytes(), b"Bearers"), "{key}");
+            assert!(["Bearer x", "bearer x", "BASIC x"].iter().all(|it| is_secret(key.as_bytes(), it.as_bytes())));
+        }
+    }
+
+    #[test]
+    fn a_mask_is_the_start_of_what_sha256sum_prints() {
+        assert_eq!(text("token", "test"), "sha256:9f86d081884c7d65");
+        let long = text("token", &"x".repeat(129)).into_owned();
+        let fingerprint = Fingerprint::parse(long.replace(':', "_").as_bytes()).unwrap();
+        assert!(fingerprint.is_of(&[b'x'; 129]) && !fingerprint.is_of(&[b'x'; 130]));
+        assert!(fingerprint.is_stored_as(b"96c44a33f368b7fe4ef39c96adef1b68422fd0e6"));
+        assert_eq!(Fingerprint::parse(format!("sha256:{:064x}", 1).as_bytes()), None);
+    }
+
+    #[test]
+    fn a_pattern_is_masked_only_if_it_could_hold_a_credential() {
+        for open in ["Bearer *", "sk_test_*", "(?i)basic .+"] {
+            assert_eq!(pattern("authorization", open), open);
+        }
+        for closed in ["*4eC39HqLyjWDarjt", "4eC39HqLyjWDarjt|other"] {
+            assert!(pattern("api_key", closed).starts_with(MARK) && pattern("path", closed) == closed);
+        }
+    }
+}
