@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Persona,
-    table::{Reader, settings},
+    persona::Persona,
+    spec::{Reader, settings},
     values::{Count, Number, Word},
 };
 use crate::{

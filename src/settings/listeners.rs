@@ -3,8 +3,8 @@
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use super::{
-    identity,
-    table::{Reader, settings},
+    certificates::identity,
+    spec::{Reader, settings},
     values::{Count, Host, Number, Value},
 };
 use crate::{

@@ -1,27 +1,29 @@
 //! Flags and environment variables, turned into each module's own configuration.
 
+mod certificates;
 mod limits;
 mod listeners;
+mod persona;
 mod redis;
 mod redis_url;
 mod rules;
-mod table;
+mod spec;
 mod telemetry;
 mod unused;
 mod values;
 
-use std::path::{Path, PathBuf};
-
 use clap::{ArgMatches, Command};
 
 pub use self::listeners::Lifecycle;
-use self::table::{Given, Group, Reader, Setting};
+use self::{
+    persona::Persona,
+    spec::{Given, Group, Reader},
+};
 use crate::{
     admin,
     limit::FailurePolicy,
     limiter, server, sources, store,
     telemetry::{logs, scrape, statsd},
-    tls,
 };
 
 const SERVER_GROUPS: &[Group] = &[
@@ -117,7 +119,7 @@ macro_rules! impl_clap {
     ($args:ident, $groups:expr) => {
         impl clap::Args for $args {
             fn augment_args(command: Command) -> Command {
-                table::add_flags(command, $groups)
+                $groups.iter().fold(command, |command, group| command.args(group.flags(unused::contains(group))))
             }
 
             fn augment_args_for_update(command: Command) -> Command {
@@ -139,44 +141,6 @@ macro_rules! impl_clap {
 
 impl_clap!(Args, SERVER_GROUPS);
 impl_clap!(KeyArgs, &[limits::KEYS]);
-
-/// The name that the program was started under, which chooses a few defaults.
-#[derive(Clone, Copy, PartialEq)]
-enum Persona {
-    Sluicegate,
-    /// In the place of envoyproxy/ratelimit.
-    Ratelimit,
-}
-
-impl Persona {
-    fn of_this_process() -> Self {
-        let program = std::env::args_os().next().unwrap_or_default();
-        if Path::new(&program).ends_with("ratelimit") { Self::Ratelimit } else { Self::Sluicegate }
-    }
-}
-
-/// A certificate and its key, which come together or not at all.
-fn identity(reader: &mut Reader, cert: &Setting<PathBuf>, key: &Setting<PathBuf>) -> Option<tls::Identity> {
-    if reader.has(&cert.spec) != reader.has(&key.spec) {
-        reader.problem(format!("{} and {} must be set together", cert.spec.name, key.spec.name));
-    }
-    Some(tls::Identity { cert: reader.given(cert)?, key: reader.given(key)? })
-}
-
-/// A client's files, tried at once so that a mistake is reported with the others.
-fn client_tls(
-    reader: &mut Reader,
-    purpose: &str,
-    ca: &Setting<PathBuf>,
-    cert: &Setting<PathBuf>,
-    key: &Setting<PathBuf>,
-) -> tls::ClientFiles {
-    let files = tls::ClientFiles { identity: identity(reader, cert, key), ca: reader.given(ca), ..Default::default() };
-    if let Err(error) = files.load() {
-        reader.problem(format!("TLS for {purpose}: {error:#}"));
-    }
-    files
-}
 
 #[cfg(test)]
 mod tests;

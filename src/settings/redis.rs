@@ -3,9 +3,10 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use super::{
-    Persona, client_tls,
+    certificates::client_tls,
+    persona::Persona,
     redis_url::Node,
-    table::{Reader, Setting, settings},
+    spec::{Reader, Setting, settings},
     values::{Number, Secret, Value, Word},
 };
 use crate::{

@@ -6,8 +6,8 @@ use std::{
 };
 
 use super::{
-    client_tls,
-    table::{Reader, settings},
+    certificates::client_tls,
+    spec::{Reader, settings},
     values::{Number, Value, Word, pairs},
 };
 use crate::{

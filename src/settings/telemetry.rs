@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use tracing::Level;
 
 use super::{
-    Persona, client_tls,
-    table::{Reader, settings},
+    certificates::client_tls,
+    persona::Persona,
+    spec::{Reader, settings},
     values::{Count, Host, ListenAddress, Value, Word, pairs},
 };
 use crate::{

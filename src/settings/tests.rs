@@ -1,4 +1,4 @@
-use std::{fmt::Write, time::Duration};
+use std::{fmt::Write, path::Path, time::Duration};
 
 use clap::{Args as _, FromArgMatches};
 

@@ -1,6 +1,6 @@
 //! The variables of envoyproxy/ratelimit that are accepted and do nothing here.
 
-use super::table::{Group, Reader, settings};
+use super::spec::{Group, Reader, settings};
 
 settings! {
     MOOT = "Not needed";

@@ -2,36 +2,26 @@
 
 use std::{cell::Cell, collections::HashMap, ffi::OsString, marker::PhantomData};
 
-use clap::{Arg, ArgMatches, Command, parser::ValueSource, value_parser};
+use clap::{Arg, ArgMatches, parser::ValueSource, value_parser};
 
-use super::{unused, values::Value};
+use super::values::Value;
 
 /// Declares a [`Group`] and its settings. Their doc comments are their help. `NAME: Type = "default"`.
 macro_rules! settings {
     ($group:ident = $title:literal; $($(#[doc = $help:literal])+ $name:ident: $type:ty $(= $default:literal)?;)+) => {
-        $(const $name: $crate::settings::table::Setting<$type> = $crate::settings::table::Setting::new(
+        $(const $name: $crate::settings::spec::Setting<$type> = $crate::settings::spec::Setting::new(
             stringify!($name),
             concat!($($help),+),
             concat!("" $(, $default)?),
         );)+
-        pub(super) const $group: $crate::settings::table::Group =
-            $crate::settings::table::Group { title: $title, specs: &[$($name.spec),+] };
+        pub(super) const $group: $crate::settings::spec::Group =
+            $crate::settings::spec::Group { title: $title, specs: &[$($name.spec),+] };
     };
 }
 pub(super) use settings;
 
 /// The settings that `-h` shows. `--help` shows them all.
-const EVERYDAY: [&str; 9] = [
-    "RULES",
-    "GRPC_PORT",
-    "GRPC_UDS",
-    "PORT",
-    "REDIS_URL",
-    "REDIS_TYPE",
-    "STORE_FAILURE",
-    "USE_PROMETHEUS",
-    "LOG_LEVEL",
-];
+const EVERYDAY: &str = "RULES GRPC_PORT GRPC_UDS PORT REDIS_URL REDIS_TYPE STORE_FAILURE USE_PROMETHEUS LOG_LEVEL";
 
 #[derive(Clone, Copy)]
 pub struct Group {
@@ -88,7 +78,7 @@ impl Spec {
             .value_parser(value_parser!(OsString))
             .overrides_with(self.name)
             .help(format!("{}{default}", self.help))
-            .hide_short_help(!EVERYDAY.contains(&self.name));
+            .hide_short_help(!EVERYDAY.split(' ').any(|name| name == self.name));
         match self.hint {
             bool::HINT => arg.num_args(0..=1).default_missing_value("true"),
             _ => arg.allow_hyphen_values(self.secret),
@@ -96,10 +86,10 @@ impl Spec {
     }
 }
 
-pub fn add_flags(command: Command, groups: &[Group]) -> Command {
-    groups.iter().fold(command, |command, group| {
-        command.args(group.specs.iter().map(|spec| spec.arg().help_heading(group.title).hide(unused::contains(group))))
-    })
+impl Group {
+    pub fn flags(&self, hidden: bool) -> impl Iterator<Item = Arg> {
+        self.specs.iter().map(move |spec| spec.arg().help_heading(self.title).hide(hidden))
+    }
 }
 
 /// The text that the user gave, by variable.
