@@ -100,7 +100,7 @@ async fn run(settings: Settings) -> Result<()> {
     let rules = Arc::<rules::Current>::default();
     let telemetry = Telemetry::new(settings.telemetry, rules.clone())?;
     let sources = Arc::new(Sources::start(settings.sources, rules.clone())?);
-    let shared = limiter::Shared::new(settings.limiter, settings.store, rules.clone());
+    let shared = limiter::Global::new(settings.limiter, settings.store, rules.clone());
     let stopping = CancellationToken::new();
 
     tokio::spawn(telemetry.clone().run());
@@ -159,7 +159,7 @@ fn health_route(health: Arc<OnceLock<Arc<Health>>>) -> Router {
 }
 
 /// Returns only if the store has not worked once by the deadline.
-async fn store_never_reached(shared: &limiter::Shared, deadline: Option<Duration>) -> anyhow::Error {
+async fn store_never_reached(shared: &limiter::Global, deadline: Option<Duration>) -> anyhow::Error {
     let Some(deadline) = deadline else { return pending().await };
     sleep(deadline).await;
     let health = shared.health();

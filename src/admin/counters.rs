@@ -54,7 +54,7 @@ impl From<CounterState> for Counter {
 
 fn answer(admin: &State, states: Vec<CounterState>, next: Option<Cursor>) -> Json<Counters> {
     Json(Counters {
-        shared: admin.limiter.shared().is_remote(),
+        shared: admin.limiter.global().is_remote(),
         counters: states.into_iter().map(Counter::from).collect(),
         next: next.map(|Cursor { node, position }| format!("{node}-{position}")),
     })

@@ -9,7 +9,7 @@ use axum::{
 use super::{Error, State, guard::Access};
 
 pub async fn rlconfig(admin: State) -> Result<Response, Error> {
-    send(&admin, || admin.limiter.shared().rules().map(|rules| rules.dump()).unwrap_or_default()).await
+    send(&admin, || admin.limiter.global().rules().map(|rules| rules.dump()).unwrap_or_default()).await
 }
 
 /// Overrides and detailed metrics are named after callers' values, so only some requests see them.

@@ -82,7 +82,7 @@ pub async fn explain(admin: State, uri: Uri) -> Result<Json<Explanation>, Error>
     if call.descriptors.len() > MAX_EXPLAINED {
         return Err(Error::bad_request(format!("at most {MAX_EXPLAINED} descriptors are explained at once")));
     }
-    let shared = admin.limiter.shared();
+    let shared = admin.limiter.global();
     let rules = shared.rules().ok_or(limiter::Error::NoRules)?;
     Ok(Json(explanation(&call, &rules, shared.options(), shared.keys())?))
 }

@@ -71,7 +71,7 @@ struct RulesInForce {
 }
 
 pub async fn get(admin: State, Extension(access): Extension<Access>) -> Json<Status> {
-    let (shared, snapshot, source) = (admin.limiter.shared(), admin.telemetry.snapshot(), admin.sources.status());
+    let (shared, snapshot, source) = (admin.limiter.global(), admin.telemetry.snapshot(), admin.sources.status());
     let (scripts, script_seconds) = script_totals().unwrap_or_default();
     Json(Status {
         version: env!("CARGO_PKG_VERSION"),

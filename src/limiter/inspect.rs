@@ -73,25 +73,25 @@ struct Found {
 impl Limiter {
     /// The counters of a descriptor, one for each of its limits.
     pub async fn counters(&self, domain: &Bytes, descriptor: &Descriptor) -> Result<Vec<CounterState>, Error> {
-        let rules = self.0.shared.rules().ok_or(Error::NoRules)?;
+        let rules = self.0.global.rules().ok_or(Error::NoRules)?;
         self.look(self.find(&rules, domain, descriptor)?).await
     }
 
     /// Makes a descriptor's counters whole, and returns them as they were.
     pub async fn reset(&self, domain: &Bytes, descriptor: &Descriptor) -> Result<Vec<CounterState>, Error> {
-        let rules = self.0.shared.rules().ok_or(Error::NoRules)?;
+        let rules = self.0.global.rules().ok_or(Error::NoRules)?;
         self.reset_found(self.find(&rules, domain, descriptor)?).await
     }
 
     /// As [`Limiter::reset`], for a key from a list. A key that is not a counter's is left alone.
     pub async fn reset_key(&self, key: &Bytes) -> Result<Vec<CounterState>, Error> {
-        let rules = self.0.shared.rules().ok_or(Error::NoRules)?;
+        let rules = self.0.global.rules().ok_or(Error::NoRules)?;
         let found = self.recognise(&Catalogue::new(&rules), key);
         self.reset_found(found.into_iter().collect()).await
     }
 
     async fn reset_found(&self, found: Vec<Found>) -> Result<Vec<CounterState>, Error> {
-        let refund = |found: &Found| Op { counter: found.counter.clone(), action: Action::Refund(u64::MAX) };
+        let refund = |found: &Found| Op::new(found.counter.clone(), Action::Refund(u64::MAX));
         let refunds: Vec<_> = found.iter().map(refund).collect();
         let before = self.look(found).await?;
         self.0.give_back(&refunds).await.into_iter().try_for_each(|result| result.map(drop).map_err(Error::Store))?;
@@ -100,7 +100,7 @@ impl Limiter {
 
     /// The counters in use among about `count` of the store's keys, of one domain or of all.
     pub async fn list(&self, domain: Option<&[u8]>, cursor: Cursor, count: usize) -> Result<CounterPage, Error> {
-        let rules = self.0.shared.rules().ok_or(Error::NoRules)?;
+        let rules = self.0.global.rules().ok_or(Error::NoRules)?;
         let page = self.0.store.scan(cursor, count.max(1)).await.map_err(Error::Store)?;
         let catalogue = Catalogue::new(&rules);
         let found = page.keys.iter().filter_map(|key| self.recognise(&catalogue, key));
@@ -113,7 +113,7 @@ impl Limiter {
     fn find(&self, rules: &Rules, domain: &Bytes, descriptor: &Descriptor) -> Result<Vec<Found>, Error> {
         let call = Call { domain: domain.clone(), descriptors: vec![descriptor.clone()], hits_addend: 0 };
         let mut plan = Plan::default();
-        plan.resolve(&call, rules, &self.0.shared.options, self.0.shared.keys())?;
+        plan.resolve(&call, rules, &self.0.global.options, self.0.global.keys())?;
         let found = |Op { counter, .. }| Found {
             domain: domain.clone(),
             descriptor: descriptor.clone(),
@@ -124,7 +124,7 @@ impl Limiter {
     }
 
     async fn look(&self, found: Vec<Found>) -> Result<Vec<CounterState>, Error> {
-        let looks: Vec<_> = found.iter().map(|it| Op { counter: it.counter.clone(), action: Action::LOOK }).collect();
+        let looks: Vec<_> = found.iter().map(|it| Op::new(it.counter.clone(), Action::LOOK)).collect();
         let outcomes = self.0.store.run_all(&looks).await;
         let states = found.into_iter().zip(outcomes).map(|(found, outcome)| {
             let Found { domain, descriptor, counter, limit_is_known } = found;
@@ -151,7 +151,7 @@ impl Limiter {
     }
 
     fn recognise(&self, catalogue: &Catalogue<'_>, key: &Bytes) -> Option<Found> {
-        let Some(Parsed { domain, entries, identity }) = self.0.shared.keys().parse(key) else {
+        let Some(Parsed { domain, entries, identity }) = self.0.global.keys().parse(key) else {
             return self.recognise_shared(catalogue, key);
         };
         let shown = entries.iter().map(|(key, part)| {
@@ -185,16 +185,16 @@ impl Limiter {
         let limits: Vec<_> = fitting.flat_map(|rule| &rule.limits).filter(|it| it.identity() == identity).collect();
         let known = limits.first().filter(|first| limits.iter().all(|limit| limit == *first));
         let limit = known.map(|&limit| limit.clone()).or_else(|| Limit::from_identity(&identity, MAX_LIMIT))?;
-        let counter = Counter { key: key.clone(), limit, shared: false };
+        let counter = Counter::new(key.clone(), limit);
         Some(Found { domain: domain.clone(), descriptor, counter, limit_is_known: known.is_some() })
     }
 
     /// The reference's keys cannot be taken apart without knowing the entries' keys, so each rule's are tried.
     fn recognise_shared(&self, catalogue: &Catalogue<'_>, key: &Bytes) -> Option<Found> {
-        if !self.0.shared.options.share_reference_counters {
+        if !self.0.global.options.share_reference_counters {
             return None;
         }
-        let text = key.strip_prefix(self.0.shared.keys().prefix().as_bytes())?;
+        let text = key.strip_prefix(self.0.global.keys().prefix().as_bytes())?;
         let text = &text[..memchr::memrchr(b'_', text)?];
         catalogue.shapes().keys().find_map(|(domain, keys)| {
             let separator = |key: &[u8]| [b"_", key, b"_"].concat();

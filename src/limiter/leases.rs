@@ -157,7 +157,7 @@ impl Lease {
 /// Charges a block, offers it for its life, and returns what is left of it.
 async fn hold_block(limiter: Arc<Inner>, counter: Counter, size: u64) {
     let asked = Instant::now();
-    let take = [Op { counter, action: Action::Take(Take::new(size)) }];
+    let take = [Op::new(counter, Action::Take(Take::new(size)))];
     let outcome = limiter.store.run_all(&take).await.remove(0).ok();
     let [Op { counter, .. }] = take;
 
@@ -189,6 +189,6 @@ async fn hold_block(limiter: Arc<Inner>, counter: Counter, size: u64) {
         blocks.remove(index).tokens
     };
     if cost > 0 {
-        limiter.give_back(&[Op { counter, action: Action::Undo { cost, receipt } }]).await;
+        limiter.give_back(&[Op::new(counter, Action::Undo { cost, receipt })]).await;
     }
 }

@@ -46,18 +46,18 @@ const STOP_WITHIN: Duration = Duration::from_secs(1);
 const MAX_MARGIN: Duration = Duration::from_millis(50);
 
 /// What all of a process's limiters share.
-pub struct Shared {
+pub struct Global {
     options: Options,
     rules: Arc<rules::Current>,
-    store: Arc<store::Shared>,
+    store: Arc<store::Global>,
     /// Absent if switched off, or if the store is as quick as this memory.
     refusals: Option<Refusals>,
 }
 
-impl Shared {
+impl Global {
     pub fn new(mut options: Options, store: store::Config, rules: Arc<rules::Current>) -> Arc<Self> {
         LazyLock::force(&METRICS);
-        let store = Arc::new(store::Shared::new(store));
+        let store = Arc::new(store::Global::new(store));
         options.share_reference_counters &= store.is_remote();
         let refusals = (options.remember_refusals && store.is_remote()).then(Refusals::default);
         Arc::new(Self { options, rules, store, refusals })
@@ -106,7 +106,7 @@ pub fn timeout_for(wait: Duration) -> Duration {
 pub struct Limiter(Arc<Inner>);
 
 struct Inner {
-    shared: Arc<Shared>,
+    global: Arc<Global>,
     store: Store,
     leases: Leases,
     owed: Owed,
@@ -117,10 +117,10 @@ struct Inner {
 
 impl Limiter {
     /// Connects in the background, on the current runtime.
-    pub fn start(shared: &Arc<Shared>) -> Self {
+    pub fn start(global: &Arc<Global>) -> Self {
         Self(Arc::new(Inner {
-            shared: shared.clone(),
-            store: Store::start(&shared.store),
+            global: global.clone(),
+            store: Store::start(&global.store),
             leases: Leases::default(),
             owed: Owed::default(),
             chores: TaskTracker::new(),
@@ -128,8 +128,8 @@ impl Limiter {
         }))
     }
 
-    pub fn shared(&self) -> &Arc<Shared> {
-        &self.0.shared
+    pub fn global(&self) -> &Arc<Global> {
+        &self.0.global
     }
 
     /// Returns when the first attempt to reach the store has ended, or has taken too long to wait for.
@@ -150,14 +150,14 @@ impl Limiter {
     /// Decides a call within its timeout. Poll it to its end even if the caller has gone, or a refused call may keep
     /// a charge. Then wait for [`Hold::wait_for_turn`].
     pub async fn check(&self, call: &Call, caller: Caller<'_>) -> Result<Answer, Error> {
-        let Inner { shared, store, leases, .. } = &*self.0;
-        let rules = shared.rules().ok_or(Error::NoRules)?;
+        let Inner { global, store, leases, .. } = &*self.0;
+        let rules = global.rules().ok_or(Error::NoRules)?;
         let mut plan = Plan::default();
-        plan.resolve(call, &rules, &shared.options, shared.keys())?;
+        plan.resolve(call, &rules, &global.options, global.keys())?;
 
         let allowed = caller.timeout.map(|timeout| timeout - (timeout / 5).min(MAX_MARGIN));
         let mut hold_slot = None;
-        let mut patience = allowed.unwrap_or(Duration::MAX).min(shared.options.max_hold);
+        let mut patience = allowed.unwrap_or(Duration::MAX).min(global.options.max_hold);
         if plan.may_queue {
             if let Some(slots) = caller.hold_slots {
                 hold_slot = slots.clone().try_acquire_owned().ok();
@@ -167,7 +167,7 @@ impl Limiter {
         }
 
         let began = caller.arrived.unwrap_or_else(Instant::now);
-        let refusals = shared.refusals.as_ref().map(|refusals| (refusals, shared.store.clock.steady(began)));
+        let refusals = global.refusals.as_ref().map(|refusals| (refusals, global.store.clock.steady(began)));
         if let Some((refusals, now)) = refusals
             && refusals.recall(&mut plan, now)
         {
@@ -177,7 +177,7 @@ impl Limiter {
         }
 
         let deadline = Deadline { began, at: allowed.and_then(|allowed| began.checked_add(allowed)) };
-        if plan.may_lease && shared.is_remote() {
+        if plan.may_lease && global.is_remote() {
             leases.draw(&mut plan, Instant::now(), &self.0);
         }
         let on_trial = plan.may_queue && !store.is_one_script(&plan.ops) && plan.put_turns_on_trial();
@@ -186,7 +186,7 @@ impl Limiter {
             store.run(&plan.ops, &mut plan.slots, deadline).await;
         }
         if let Some((refusals, asked)) = refusals {
-            refusals.learn(&plan, asked, || shared.store.clock.steady(Instant::now()));
+            refusals.learn(&plan, asked, || global.store.clock.steady(Instant::now()));
         }
         if plan.slots.iter().any(|slot| matches!(slot, Slot::Failed(_))) {
             self.0.apply_failure_policies(&mut plan);
@@ -229,7 +229,7 @@ impl Inner {
     }
 
     fn local_share(&self, counter: &Counter) -> Counter {
-        let share = |amount: u64| amount.div_ceil(self.shared.options.expected_replicas);
+        let share = |amount: u64| amount.div_ceil(self.global.options.expected_replicas);
         let Limit { rate, burst, .. } = counter.limit;
         Counter {
             limit: Limit { rate: share(rate), burst: burst.map(share), ..counter.limit.clone() },
@@ -244,7 +244,7 @@ impl Inner {
             let (Action::Take(take), Slot::Done(outcome)) = (plan.ops[i].action, &mut plan.slots[i]) else { continue };
             outcome.charged = false;
             let action = Action::Undo { cost: take.cost, receipt: outcome.receipt };
-            let op = Op { counter: plan.ops[i].counter.clone(), action };
+            let op = Op::new(plan.ops[i].counter.clone(), action);
             match plan.checks[i].source {
                 Source::Lease(block) => self.leases.put_back(&op.counter, block, take.cost),
                 Source::Local => {
@@ -275,8 +275,8 @@ impl Inner {
     /// Runs refunds or undos, after which their counters may admit calls that were remembered as refused.
     async fn give_back(&self, ops: &[Op]) -> Vec<Result<store::Outcome, store::Failure>> {
         let results = self.store.run_all(ops).await;
-        if let Some(refusals) = &self.shared.refusals {
-            let now = self.shared.store.clock.steady(Instant::now());
+        if let Some(refusals) = &self.global.refusals {
+            let now = self.global.store.clock.steady(Instant::now());
             ops.iter().for_each(|op| refusals.forget(&op.counter.key, now));
         }
         results

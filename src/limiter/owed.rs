@@ -44,7 +44,7 @@ impl Owed {
     }
 
     /// Keeps an op's cost, unless Redis may have it already: no call is charged twice.
-    pub fn add(&self, Op { counter, action }: &Op, failure: &Failure, limiter: &Arc<Inner>) {
+    pub fn add(&self, Op { counter, action, .. }: &Op, failure: &Failure, limiter: &Arc<Inner>) {
         let Action::Take(Take { cost, .. }) = *action else { return };
         if failure.maybe_charged {
             return METRICS.usage_uncertain.inc_by(cost as f64);
@@ -100,7 +100,7 @@ async fn settle(limiter: Arc<Inner>) {
         }
         let op = |debt: &Debt| {
             let take = Take { keep: Keep::Always, expires: Some(debt.expires), ..Take::new(debt.cost) };
-            Op { counter: debt.counter.clone(), action: Action::Take(take) }
+            Op::new(debt.counter.clone(), Action::Take(take))
         };
         let results = limiter.store.run_all(&debts.iter().map(op).collect::<Vec<_>>()).await;
 

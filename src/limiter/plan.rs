@@ -135,7 +135,14 @@ impl Plan {
                 let reports_usage = descriptor.hits_addend > Some(0) && keep != Keep::Never && !descriptor.refund;
                 self.may_queue |= limit.algorithm == Algorithm::LeakyBucket;
                 self.may_lease |= limit.lease;
-                self.ops.push(Op { counter: Counter { key, limit: limit.clone(), shared }, action });
+                self.ops.push(Op::new(
+                    Counter {
+                        key,
+                        limit: limit.clone(),
+                        format: if shared { crate::store::Format::Reference } else { crate::store::Format::Native },
+                    },
+                    action,
+                ));
                 self.slots.push(Slot::Pending);
                 self.checks.push(Check { descriptor: index, role, on_failure, reports_usage, source: Source::Store });
             }
@@ -158,7 +165,7 @@ impl Plan {
         let mut uses = HashMap::<_, usize>::default();
         self.ops.iter().for_each(|op| *uses.entry(op.counter.key.clone()).or_default() += 1);
         let mut any = false;
-        for Op { counter, action } in &mut self.ops {
+        for Op { counter, action, .. } in &mut self.ops {
             // A trial would hide its cost from the same counter's later ops.
             if let Action::Take(take @ Take { keep: Keep::Never, cost: 1.., .. }) = action
                 && counter.limit.algorithm == Algorithm::LeakyBucket

@@ -76,7 +76,7 @@ impl Refusals {
         any
     }
 
-    fn recall_one(&self, Op { counter, action }: &Op, now: Micros) -> Option<Outcome> {
+    fn recall_one(&self, Op { counter, action, .. }: &Op, now: Micros) -> Option<Outcome> {
         let Action::Take(take @ Take { veto: true, .. }) = action else { return None };
         let memory = self.shard(&counter.key).lock();
         let refusal = memory.refusals.get(&counter.key[..]).filter(|_| memory.period == now / PERIOD)?;
@@ -91,7 +91,7 @@ impl Refusals {
 
     /// Notes the store's answers to a call that was asked at `asked`.
     pub fn learn(&self, plan: &Plan, asked: Micros, now: impl Fn() -> Micros) {
-        for (Op { counter, action }, slot) in plan.ops.iter().zip(&plan.slots) {
+        for (Op { counter, action, .. }, slot) in plan.ops.iter().zip(&plan.slots) {
             let key = &counter.key;
             match (*action, slot) {
                 (Action::Take(take), Slot::Done(outcome @ Outcome { fits: false, .. })) => {

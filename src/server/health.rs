@@ -10,13 +10,13 @@ use crate::{limiter, rules};
 
 pub struct Health {
     conditions: HealthConditions,
-    limiter: Arc<limiter::Shared>,
+    limiter: Arc<limiter::Global>,
     rules: Arc<rules::Current>,
     draining: AtomicBool,
 }
 
 impl Health {
-    pub(super) fn new(conditions: HealthConditions, limiter: Arc<limiter::Shared>, rules: Arc<rules::Current>) -> Self {
+    pub(super) fn new(conditions: HealthConditions, limiter: Arc<limiter::Global>, rules: Arc<rules::Current>) -> Self {
         Self { conditions, limiter, rules, draining: AtomicBool::new(false) }
     }
 

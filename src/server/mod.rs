@@ -56,7 +56,7 @@ pub struct Server {
 struct Common {
     config: Config,
     workers: usize,
-    limiter: Arc<limiter::Shared>,
+    limiter: Arc<limiter::Global>,
     telemetry: Arc<Telemetry>,
     health: Arc<Health>,
     certificates: Option<Arc<Certificates>>,
@@ -71,7 +71,7 @@ impl Server {
     /// Binds both listeners, and returns once the workers accept calls. The caller's runtime watches the certificates.
     pub async fn start(
         config: Config,
-        limiter: Arc<limiter::Shared>,
+        limiter: Arc<limiter::Global>,
         rules: Arc<rules::Current>,
         telemetry: Arc<Telemetry>,
     ) -> Result<Self> {

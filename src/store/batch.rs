@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use indexmap::IndexSet;
 
-use super::{Action, Keep, Op, Outcome, Take};
+use super::{Action, Format, Keep, Op, Outcome, Take};
 use crate::limit::{Algorithm, Bounds, MAX_EXACT, Micros};
 
 /// The most steps in a script. It keeps one under a millisecond, and lets a byte number its keys and terms.
@@ -46,9 +46,10 @@ pub struct Step {
 impl Step {
     /// Lua has no calendar, so a window that needs one gets its edges here, around the store's estimated time.
     pub fn new(op: &Op, now: impl FnOnce() -> Micros) -> Self {
-        let Op { counter, action } = op;
+        let Op { counter, action, .. } = op;
+        let plain = counter.format == Format::Reference;
         let limit = &counter.limit;
-        let (key, bounds) = if counter.shared {
+        let (key, bounds) = if plain {
             let now = now();
             (counter.key_at(now), limit.window.regular_bounds(now))
         } else if limit.algorithm.is_bucket() || limit.window.is_regular() {
@@ -83,7 +84,7 @@ impl Step {
         ]
         .map(|amount| amount as f64);
         amounts[0] *= sign;
-        let flags = [algorithm, counter.shared.into(), take.keep as u8, take.veto.into(), take.trial.into(), 0];
+        let flags = [algorithm, plain.into(), take.keep as u8, take.veto.into(), take.trial.into(), 0];
         Self { key, term: Term { flags, amounts } }
     }
 }

@@ -4,6 +4,7 @@ mod batch;
 mod clock;
 mod config;
 mod embedded;
+mod failure;
 mod keys;
 mod metrics;
 mod op;
@@ -24,8 +25,9 @@ pub use self::{
     batch::Reply,
     clock::{Clock, ManualClock},
     config::{Config, MAX_HASH_TAGS},
+    failure::Failure,
     keys::{KeySpace, Parsed, Part, Stem},
-    op::{Action, Counter, Failure, Keep, Op, Outcome, Slot, Take},
+    op::{Action, Counter, Format, Keep, Op, Outcome, Slot, Take},
 };
 use self::{embedded::Embedded, redis::Backend};
 use crate::limit::Micros;
@@ -43,7 +45,7 @@ pub struct Health {
 }
 
 /// What all threads share.
-pub struct Shared {
+pub struct Global {
     pub keys: Arc<KeySpace>,
     pub clock: Clock,
     embedded: Embedded,
@@ -51,7 +53,7 @@ pub struct Shared {
     backends: Vec<Arc<Backend>>,
 }
 
-impl Shared {
+impl Global {
     pub fn new(config: Config) -> Self {
         LazyLock::force(&metrics::METRICS);
         let keys = Arc::new(KeySpace::new(&config.key_prefix, config.hash_tags));
@@ -114,14 +116,14 @@ pub struct Cursor {
 
 /// One thread's way to the counters.
 pub struct Store {
-    shared: Arc<Shared>,
+    global: Arc<Global>,
     redis: Option<redis::Client>,
 }
 
 impl Store {
     /// Connects in the background, on the current runtime.
-    pub fn start(shared: &Arc<Shared>) -> Self {
-        Self { shared: shared.clone(), redis: shared.is_remote().then(|| redis::Client::start(&shared.backends)) }
+    pub fn start(global: &Arc<Global>) -> Self {
+        Self { global: global.clone(), redis: global.is_remote().then(|| redis::Client::start(&global.backends)) }
     }
 
     /// Returns when the first attempts to connect have ended.
@@ -133,12 +135,12 @@ impl Store {
 
     /// An estimate of the store's time.
     pub fn now(&self) -> Micros {
-        self.shared.backends.first().map_or_else(|| self.shared.clock.now(), |backend| backend.now())
+        self.global.backends.first().map_or_else(|| self.global.clock.now(), |backend| backend.now())
     }
 
     /// When a call's wait for Redis ends at the latest. The embedded store has no wait.
     pub fn end_of(&self, deadline: Deadline) -> Option<Instant> {
-        self.shared.backends.iter().map(|backend| deadline.within(backend.config.timeout)).max()
+        self.global.backends.iter().map(|backend| deadline.within(backend.config.timeout)).max()
     }
 
     /// Whether [`Store::run`] would decide these ops together, as far as is known now.
@@ -152,7 +154,14 @@ impl Store {
     /// made in other scripts are the caller's to undo. No op is applied twice.
     pub fn run<'a>(&'a self, ops: &'a [Op], slots: &'a mut [Slot], deadline: Deadline) -> impl Future<Output = ()> {
         match &self.redis {
-            Some(redis) => Either::Left(redis.run(ops, slots, deadline)),
+            Some(redis) => Either::Left(async move {
+                let mut pending: Vec<_> =
+                    ops.iter().zip(&*slots).filter(|it| it.1.is_pending()).map(|it| it.0.clone()).collect();
+                redis.run(&mut pending, deadline).await;
+                for (slot, op) in slots.iter_mut().filter(|slot| slot.is_pending()).zip(pending) {
+                    *slot = op.result.map_or(Slot::Pending, |result| result.map_or_else(Slot::Failed, Slot::Done));
+                }
+            }),
             None => {
                 self.run_locally(ops, slots);
                 Either::Right(future::ready(()))
@@ -174,7 +183,7 @@ impl Store {
 
     /// As [`Store::run`], in the embedded store even if there is a Redis.
     pub fn run_locally(&self, ops: &[Op], slots: &mut [Slot]) {
-        self.shared.embedded.run(ops, slots);
+        self.global.embedded.run(ops, slots);
     }
 
     /// Looks at about `count` keys. Those that change meanwhile may be missed or listed twice.
@@ -182,7 +191,7 @@ impl Store {
         match &self.redis {
             Some(redis) => redis.scan(cursor, count).await,
             None => {
-                let (keys, next) = self.shared.embedded.scan(cursor.position, count);
+                let (keys, next) = self.global.embedded.scan(cursor.position, count);
                 Ok(Page { keys, next: next.map(|position| Cursor { node: 0, position }) })
             }
         }

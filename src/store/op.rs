@@ -1,24 +1,34 @@
 //! What a store is asked, and what it answers.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 
+use super::Failure;
 use crate::limit::{Limit, MAX_EXACT, Micros};
 
 #[derive(Clone, Debug)]
 pub struct Counter {
-    /// For a shared counter, the key without its window's start.
+    /// In the reference's format, the key without its window's start.
     pub key: Bytes,
     pub limit: Limit,
-    /// It has the reference's key, integer value and window edges.
-    pub shared: bool,
+    pub format: Format,
+}
+
+/// How a counter is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Native,
+    /// With the reference's key, integer value and window edges.
+    Reference,
 }
 
 impl Counter {
+    pub fn new(key: Bytes, limit: Limit) -> Self {
+        Self { key, limit, format: Format::Native }
+    }
+
     /// The key in use at some time.
     pub fn key_at(&self, now: Micros) -> Bytes {
-        if !self.shared {
+        if self.format != Format::Reference {
             return self.key.clone();
         }
         let start = self.limit.window.regular_bounds(now).start / crate::limit::SECOND;
@@ -33,7 +43,7 @@ impl Counter {
                 let periods = cost.min(2 * limit.capacity()).div_ceil(limit.rate.max(1)).max(1);
                 now.saturating_add(periods.saturating_mul(window.period())).min(MAX_EXACT)
             }
-            false if self.shared => window.regular_bounds(now).end,
+            false if self.format == Format::Reference => window.regular_bounds(now).end,
             false => window.bounds(now).end,
         }
     }
@@ -54,6 +64,26 @@ impl Counter {
 pub struct Op {
     pub counter: Counter,
     pub action: Action,
+    /// Absent while the op is pending.
+    pub result: Option<Result<Outcome, Failure>>,
+}
+
+impl Op {
+    pub fn new(counter: Counter, action: Action) -> Self {
+        Self { counter, action, result: None }
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.result.is_none()
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.result.as_ref()?.as_ref().ok()
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        self.result.as_ref()?.as_ref().err()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -114,24 +144,6 @@ pub struct Outcome {
     pub receipt: Micros,
     /// The store's time.
     pub now: Micros,
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{cause}")]
-pub struct Failure {
-    pub cause: Arc<str>,
-    /// False if the store is known to be unchanged.
-    pub maybe_charged: bool,
-}
-
-impl Failure {
-    pub(super) fn unsent(cause: impl Into<Arc<str>>) -> Self {
-        Self { cause: cause.into(), maybe_charged: false }
-    }
-
-    pub(super) fn unknown(cause: impl Into<Arc<str>>) -> Self {
-        Self { cause: cause.into(), maybe_charged: true }
-    }
 }
 
 /// Where the result of an op goes.

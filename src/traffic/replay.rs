@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use crate::{
     call::Call,
     limit::Micros,
-    limiter::{Answer, Caller, Error, Limiter, Options, Shared},
+    limiter::{Answer, Caller, Error, Global, Limiter, Options},
     rules::{Current, Rules},
     store::{self, Clock, ManualClock},
 };
@@ -23,8 +23,8 @@ impl Replay {
         // Counters expire as in Redis, and none is evicted before that.
         let max_counters = u32::MAX as usize;
         let store = store::Config { clock: Clock::Manual(clock.clone()), max_counters, ..store::Config::default() };
-        let shared = Shared::new(options, store, Arc::new(Current::new(Some(rules))));
-        Self { limiter: Limiter::start(&shared), clock, timeout }
+        let global = Global::new(options, store, Arc::new(Current::new(Some(rules))));
+        Self { limiter: Limiter::start(&global), clock, timeout }
     }
 
     /// Never waits: a hold is only reported.

@@ -1,6 +1,7 @@
 //! One call's way through Redis: its ops are split by node and lane, queued, and sent again where Redis says so.
 
 use std::{
+    borrow::{Borrow, BorrowMut},
     hash::BuildHasher,
     pin::Pin,
     sync::Arc,
@@ -28,7 +29,7 @@ use super::{
 use crate::{
     limit::SECOND,
     store::{
-        Cursor, Deadline, Failure, Op, Page, Slot,
+        Cursor, Deadline, Failure, Op, Page,
         batch::{MAX_STEPS, Step},
         metrics::METRICS,
     },
@@ -58,10 +59,9 @@ struct Ticket {
 }
 
 /// One call's progress.
-pub struct Run<'a> {
+pub struct Run<'a, T> {
     client: &'a Client,
-    ops: &'a [Op],
-    slots: &'a mut [Slot],
+    ops: &'a mut [T],
     deadline: Deadline,
     tickets: SmallVec<[Ticket; 1]>,
 }
@@ -78,18 +78,18 @@ impl Client {
     }
 
     /// Queues the pending ops at once.
-    pub fn run<'a>(&'a self, ops: &'a [Op], slots: &'a mut [Slot], deadline: Deadline) -> Run<'a> {
-        let mut run = Run { client: self, ops, slots, deadline, tickets: SmallVec::new() };
-        let pending: Indexes = (0..ops.len() as u32).filter(|&i| run.slots[i as usize].is_pending()).collect();
+    pub fn run<'a, T: BorrowMut<Op>>(&'a self, ops: &'a mut [T], deadline: Deadline) -> Run<'a, T> {
+        let pending: Indexes = (0..ops.len() as u32).filter(|&i| ops[i as usize].borrow().is_pending()).collect();
+        let mut run = Run { client: self, ops, deadline, tickets: SmallVec::new() };
         run.send(&pending, &Again::default(), 1);
         run
     }
 
-    pub fn is_one_script(&self, ops: &[Op]) -> bool {
+    pub fn is_one_script(&self, ops: &[impl Borrow<Op>]) -> bool {
         if ops.len() == 1 {
             return true;
         }
-        let mut routes = ops.iter().map(|op| {
+        let mut routes = ops.iter().map(Borrow::borrow).map(|op| {
             let router = self.router(op);
             let (node, lane) = self.route(router, &op.counter.key_at(router.backend.now()), &Again::default()).ok()?;
             Some((Arc::as_ptr(&node), lane))
@@ -153,19 +153,19 @@ impl Client {
     }
 }
 
-impl Run<'_> {
+impl<T: BorrowMut<Op>> Run<'_, T> {
     fn send(&mut self, indexes: &[u32], again: &Again, tries: u32) {
         let mut parts: SmallVec<[(Arc<Node>, Request); 1]> = SmallVec::new();
         let first_ticket = self.tickets.len();
         for &i in indexes {
-            let op = &self.ops[i as usize];
+            let op: &mut Op = self.ops[i as usize].borrow_mut();
             let router = self.client.router(op);
             let step = Step::new(op, || again.now.unwrap_or_else(|| router.backend.now()));
             let (node, lane) = match self.client.route(router, &step.key, again) {
                 Ok(route) => route,
                 Err(failure) => {
                     METRICS.unavailable.inc();
-                    self.slots[i as usize] = Slot::Failed(failure);
+                    op.result = Some(Err(failure));
                     continue;
                 }
             };
@@ -186,17 +186,17 @@ impl Run<'_> {
     }
 
     fn settle(&mut self, Ticket { indexes, tries, .. }: Ticket, verdict: Verdict) {
-        let slots = indexes.iter().map(|&i| i as usize);
+        let mut fill = |i: u32, result| self.ops[i as usize].borrow_mut().result = Some(result);
         match verdict {
-            Verdict::Decided(outcomes) => slots.zip(outcomes).for_each(|(i, it)| self.slots[i] = Slot::Done(it)),
-            Verdict::Failed(failure) => slots.for_each(|i| self.slots[i] = Slot::Failed(failure.clone())),
+            Verdict::Decided(outcomes) => indexes.iter().zip(outcomes).for_each(|(&i, it)| fill(i, Ok(it))),
+            Verdict::Failed(failure) => indexes.iter().for_each(|&i| fill(i, Err(failure.clone()))),
             Verdict::Again(again) => self.send(&indexes, &again, tries + 1),
         }
     }
 }
 
-/// Ends when every slot is filled.
-impl Future for Run<'_> {
+/// Ends when every op has its result.
+impl<T: BorrowMut<Op>> Future for Run<'_, T> {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {

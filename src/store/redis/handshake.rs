@@ -72,9 +72,9 @@ async fn try_script(node: &Node, connection: &Connection, client_clock: bool) ->
     let keys = backend.keys.heads().iter().map(|head| Bytes::from(format!("{head}sluicegate-probe")));
     let mut result = Ok(false);
     for key in keys.filter(|key| node.owns(key)).take(PROBE_KEYS) {
-        let counter = Counter { key, limit: Limit::new(MAX_LIMIT, Unit::Second.into()), shared: false };
+        let counter = Counter::new(key, Limit::new(MAX_LIMIT, Unit::Second.into()));
         let mut batch = Batch::default();
-        batch.push([Step::new(&Op { counter, action: Action::Take(Take::new(1)) }, || backend.now())].into_iter());
+        batch.push([Step::new(&Op::new(counter, Action::Take(Take::new(1))), || backend.now())].into_iter());
         let arguments = batch.arguments(client_clock.then(|| backend.clock.now()));
         let reply = connection.eval(&DECIDE, batch.keys.iter(), &arguments, false).await;
         match reply.map(|reply| Reply::decode(&reply, 1)) {

@@ -107,12 +107,12 @@ impl Direct {
         let backend = Backend::new(single(redis), "");
         let rig = backend.start("[]").await;
         let limit = Limit { algorithm, ..Limit::new(3, Unit::Minute.into()) };
-        let counter = Counter { key: rand::random::<u64>().to_string().into(), limit, shared: false };
-        Self { store: Store::start(&Arc::new(store::Shared::new(backend.config))), counter, rig }
+        let counter = Counter::new(rand::random::<u64>().to_string().into(), limit);
+        Self { store: Store::start(&Arc::new(store::Global::new(backend.config))), counter, rig }
     }
 
     async fn run(&self, action: Action) -> Outcome {
-        self.store.run_all(&[Op { counter: self.counter.clone(), action }]).await.remove(0).unwrap()
+        self.store.run_all(&[Op::new(self.counter.clone(), action)]).await.remove(0).unwrap()
     }
 
     async fn take(&self, cost: u64) -> Outcome {

@@ -6,7 +6,7 @@ use sluicegate::{
     address::Address,
     call::{Call, Descriptor, Override},
     limit::{Keyword, Micros, Unit},
-    limiter::{Answer, Caller, Limiter, Options, Shared},
+    limiter::{Answer, Caller, Global, Limiter, Options},
     rules::{Current, Rules},
     store::{
         self, Clock, ManualClock,
@@ -62,13 +62,13 @@ impl Backend {
     /// `rules` is the list of descriptors of the domain `test`.
     pub async fn start(&self, rules: &str) -> Rig {
         let current = Arc::new(Current::empty());
-        let limiter = Limiter::start(&Shared::new(self.options.clone(), self.config.clone(), current.clone()));
+        let limiter = Limiter::start(&Global::new(self.options.clone(), self.config.clone(), current.clone()));
         let rig = Rig { limiter, current, clock: self.clock.clone() };
         rig.reload(rules);
         rig.set_time(START);
         rig.limiter.settled().await;
         eventually("a store without faults", async || {
-            let health = rig.limiter.shared().health();
+            let health = rig.limiter.global().health();
             health.proven && health.faults.is_empty()
         })
         .await;
