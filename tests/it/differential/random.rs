@@ -5,7 +5,7 @@
 
 use rand::{
     RngExt, SeedableRng,
-    rngs::StdRng,
+    rngs::Xoshiro256PlusPlus,
     seq::{IndexedRandom, SliceRandom},
 };
 use serde_json::{Value, json};
@@ -19,20 +19,23 @@ const NAMES: [&str; 3] = ["one", "two", "three"];
 
 pub struct Tree {
     pub yaml: String,
+    pub has_shadow_rules: bool,
     domain: String,
     unit: &'static str,
     /// The descriptors that the calls choose from: few enough that their limits are reached.
     descriptors: Vec<String>,
-    random: StdRng,
+    /// One whose numbers stay the same from one release of its crate to the next.
+    random: Xoshiro256PlusPlus,
 }
 
 impl Tree {
     pub fn new(seed: u64) -> Self {
-        let mut random = StdRng::seed_from_u64(seed);
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let unit = *["hour", "hour", "day", "week", "month", "year"].choose(&mut random).unwrap();
-        let mut tree = Self { yaml: String::new(), domain: format!("d{seed}"), unit, descriptors: Vec::new(), random };
+        let (domain, has_shadow_rules) = (format!("d{seed}"), seed.is_multiple_of(4));
+        let mut tree = Self { yaml: String::new(), has_shadow_rules, domain, unit, descriptors: Vec::new(), random };
         let nodes = tree.nodes("", 1);
-        tree.yaml = yaml_serde::to_string(&json!({"domain": tree.domain, "descriptors": nodes})).unwrap();
+        tree.yaml = format!("{:#}", json!({"domain": tree.domain, "descriptors": nodes}));
         tree.descriptors.shuffle(&mut tree.random);
         tree.descriptors.truncate(10);
         let stray = format!("{}={},{}={}", tree.pick(&KEYS), tree.pick(&VALUES), tree.pick(&KEYS), tree.pick(&VALUES));
@@ -64,7 +67,8 @@ impl Tree {
         if !pattern.is_empty() {
             node["value"] = pattern.into();
         }
-        let flags = [("shadow_mode", 15), ("quota_mode", 20), ("detailed_metric", 20), ("value_to_metric", 20)];
+        let shadow = if self.has_shadow_rules { 40 } else { 0 };
+        let flags = [("shadow_mode", shadow), ("quota_mode", 20), ("detailed_metric", 20), ("value_to_metric", 20)];
         for (flag, percent) in flags.into_iter().chain(pattern.contains('*').then_some(("share_threshold", 50))) {
             if self.chance(percent) {
                 node[flag] = true.into();
