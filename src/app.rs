@@ -112,7 +112,8 @@ async fn run(settings: Settings) -> Result<()> {
     let health = Arc::new(OnceLock::new());
     if let Some(config) = settings.prometheus {
         let listener = listen("prometheus", &config.host, config.port)?;
-        let router = scrape::router(telemetry.clone(), limiter, config).merge(health_route(health.clone()));
+        let router = admin::with_budget(scrape::router(telemetry.clone(), limiter, config));
+        let router = router.merge(health_route(health.clone()));
         tokio::spawn(server::serve_router(listener, router));
     }
     let statsd = settings.statsd.map(|config| tokio::spawn(statsd::send(telemetry.clone(), config, stopping.clone())));

@@ -1,6 +1,8 @@
 //! Who may use the port, and for what.
 //!
-//! Rules and figures are open to whoever can reach the port. Callers' values and resets need [`Access::Granted`].
+//! With a token, everything but the page needs it. Without one, rules and figures are open to whoever can reach the
+//! port, and callers' values and resets are served only on loopback.
+//!
 //! A browser can reach the port on behalf of any site that is open in it, so three ways in are closed: requests from
 //! another origin, a site that points its own name at this port (DNS rebinding), and framing.
 
@@ -41,26 +43,8 @@ pub struct Guard {
 #[serde(rename_all = "snake_case")]
 pub enum Access {
     Granted,
-    NeedsToken,
-    WrongToken,
     /// The port is not on loopback, and there is no token that could be given.
     Closed,
-}
-
-impl Access {
-    fn require(self) -> Result<(), Error> {
-        let (status, message) = match self {
-            Self::Granted => return Ok(()),
-            Self::NeedsToken => (StatusCode::UNAUTHORIZED, "this needs the server's ADMIN_TOKEN, as a bearer token"),
-            Self::WrongToken => (StatusCode::UNAUTHORIZED, "the token is not the server's ADMIN_TOKEN"),
-            Self::Closed => (
-                StatusCode::FORBIDDEN,
-                "counters, keys and resets are closed, because DEBUG_HOST is not a loopback address \
-                 and the server has no ADMIN_TOKEN",
-            ),
-        };
-        Err(Error::new(status, message))
-    }
 }
 
 impl Guard {
@@ -76,29 +60,19 @@ impl Guard {
         if is_from_another_origin(headers) {
             return Err(Error::new(StatusCode::FORBIDDEN, "a page from another origin may not use the admin port"));
         }
-        let access = self.access(headers);
-        // Every browser names the host.
-        if headers.get(header::HOST).is_none_or(|host| self.is_no_sites_name(host)) {
-            return Ok(access);
-        }
-        match self.token {
+        let unauthorized = |message| Err(Error::new(StatusCode::UNAUTHORIZED, message));
+        match (&self.token, bearer_token(headers)) {
             // A site does not know the token, so any name will do with it.
-            Some(_) => access.require().map(|()| access),
-            None => Err(Error::new(
+            (Some(token), Some(given)) if Sha256::digest(given)[..].ct_eq(&token[..]).into() => Ok(Access::Granted),
+            (Some(_), Some(_)) => unauthorized("the token is not the server's ADMIN_TOKEN"),
+            (Some(_), None) => unauthorized("this needs the server's ADMIN_TOKEN, as a bearer token"),
+            // Every browser names the host.
+            (None, _) if headers.get(header::HOST).is_some_and(|host| !self.is_no_sites_name(host)) => Err(Error::new(
                 StatusCode::FORBIDDEN,
                 "any website could point a name like this one at the admin port; \
                  use localhost or an IP address, or set ADMIN_TOKEN on the server",
             )),
-        }
-    }
-
-    fn access(&self, headers: &HeaderMap) -> Access {
-        match (&self.token, bearer_token(headers)) {
-            (None, _) if self.on_loopback => Access::Granted,
-            (None, _) => Access::Closed,
-            (Some(_), None) => Access::NeedsToken,
-            (Some(token), Some(given)) if Sha256::digest(given)[..].ct_eq(&token[..]).into() => Access::Granted,
-            (Some(_), Some(_)) => Access::WrongToken,
+            (None, _) => Ok(if self.on_loopback { Access::Granted } else { Access::Closed }),
         }
     }
 
@@ -142,8 +116,14 @@ pub async fn admit(admin: State, mut request: Request, next: Next) -> Result<Res
 }
 
 pub async fn require_access(access: Extension<Access>, request: Request, next: Next) -> Result<Response, Error> {
-    access.require()?;
-    Ok(next.run(request).await)
+    match *access {
+        Access::Granted => Ok(next.run(request).await),
+        Access::Closed => Err(Error::new(
+            StatusCode::FORBIDDEN,
+            "counters, keys and resets are closed, because DEBUG_HOST is not a loopback address \
+             and the server has no ADMIN_TOKEN",
+        )),
+    }
 }
 
 /// Tells the browser to keep an answer from other sites, and out of its cache.

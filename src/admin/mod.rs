@@ -1,7 +1,9 @@
 //! The admin port: the dashboard, its JSON API, and envoyproxy/ratelimit's `/rlconfig` and `/stats`.
 //!
-//! All of it runs on the control thread. No handler reads a request's body. `guard` decides who may ask what.
+//! All of it runs on the control thread. No handler reads a request's body. `guard` decides who may ask what,
+//! and `budget` how much.
 
+mod budget;
 mod client;
 pub mod counters;
 mod dumps;
@@ -15,13 +17,9 @@ use std::{net::IpAddr, sync::Arc, time::Instant};
 
 use axum::{Router, http::StatusCode, middleware, routing::get};
 
-pub use self::{client::Client, rules::explanation};
+pub use self::{budget::with_budget, client::Client, rules::explanation};
 use self::{guard::Guard, request::Error, status::Baseline};
-use crate::{
-    limiter::Limiter,
-    sources::Sources,
-    telemetry::{Telemetry, UnreadPages},
-};
+use crate::{limiter::Limiter, sources::Sources, telemetry::Telemetry};
 
 /// Has no `Debug`, which would show the token.
 pub struct Config {
@@ -41,7 +39,6 @@ struct Admin {
     sources: Arc<Sources>,
     started: Instant,
     baseline: Baseline,
-    unread: UnreadPages,
 }
 
 type State = axum::extract::State<Arc<Admin>>;
@@ -61,24 +58,25 @@ pub fn router(
         sources,
         started: Instant::now(),
         baseline: Baseline::default(),
-        unread: UnreadPages::default(),
     });
     let callers_data = Router::new()
         .route("/api/refused", get(status::most_refused))
         .route("/api/counters", get(counters::list))
         .route("/api/counter", get(counters::get).delete(counters::reset))
         .route_layer(middleware::from_fn(guard::require_access));
-    Router::new()
+    let data = Router::new()
         .route("/rlconfig", get(dumps::rlconfig))
         .route("/stats", get(dumps::stats))
         .route("/api/status", get(status::get))
         .route("/api/rules", get(rules::list))
         .route("/api/explain", get(rules::explain))
         .merge(callers_data)
-        .route_layer(middleware::from_fn_with_state(admin.clone(), guard::admit))
+        .fallback(async || Error::new(StatusCode::NOT_FOUND, "there is no such path; / lists those that exist"));
+    // The guard comes first, so that a request without the token takes nothing from the budget.
+    with_budget(data)
+        .layer(middleware::from_fn_with_state(admin.clone(), guard::admit))
         // The page holds no data, so a link from anywhere may open it.
         .merge(pages::routes())
-        .fallback(async || Error::new(StatusCode::NOT_FOUND, "there is no such path; / lists those that exist"))
         .layer(middleware::map_response(guard::protect))
         .with_state(admin)
 }

@@ -7,8 +7,10 @@ use serde::Serialize;
 
 use super::{Error, State, request::Parameters, status::verdicts_of};
 use crate::{
+    background::giving_way,
     call::Call,
     limiter::{self, Options, planned_counters},
+    mask::Fingerprint,
     rules::{CounterView, Explanation, LevelView, Rule, RuleView, Rules},
     sources,
     store::{Clock, KeySpace},
@@ -42,7 +44,9 @@ struct Row {
 
 pub async fn list(admin: State, uri: Uri) -> Result<Json<Page>, Error> {
     let parameters = Parameters::read(&uri, &["search", "offset", "limit"])?;
-    let search = parameters.optional("search")?.unwrap_or_default().to_lowercase();
+    let search = parameters.optional("search")?.unwrap_or_default();
+    // Whoever has a secret finds its rule, but a part of one finds nothing.
+    let (masked, search) = (Fingerprint::of(search.as_bytes()).to_string(), search.to_lowercase());
     let offset = parameters.number("offset", 0..=usize::MAX, 0)?;
     let limit = parameters.number("limit", 1..=MAX_PAGE, PAGE)?;
 
@@ -52,7 +56,8 @@ pub async fn list(admin: State, uri: Uri) -> Result<Json<Page>, Error> {
     if words.len() > MAX_WORDS {
         return Err(Error::bad_request(format!("search has more than {MAX_WORDS} words")));
     }
-    let found: Vec<_> = rules.iter().flat_map(|rules| rules.all()).filter(|rule| mentions(rule, &words)).collect();
+    let all = rules.iter().flat_map(|rules| rules.all());
+    let found: Vec<_> = giving_way(all).filter(|rule| mentions(rule, &words, &masked)).collect();
     let row = |&rule: &&Rule| Row {
         domain: rule.domain.clone(),
         levels: rules.map(|rules| rules.levels(rule)).unwrap_or_default(),
@@ -67,12 +72,13 @@ pub async fn list(admin: State, uri: Uri) -> Result<Json<Page>, Error> {
     }))
 }
 
-/// Whether each of the lower-case words is in the rule's domain, its path or the name of one of its limits.
-fn mentions(rule: &Rule, words: &[&str]) -> bool {
+/// Whether each of the lower-case words is in the rule's domain, its path or the name of one of its limits,
+/// or else its path has the mask.
+fn mentions(rule: &Rule, words: &[&str], mask: &str) -> bool {
     words.is_empty() || {
         let names: Vec<_> = rule.limits.iter().filter_map(|limit| limit.name.as_deref()).collect();
         let text = format!("{} {} {}", rule.domain, rule.path_text(), names.join(" ")).to_lowercase();
-        words.iter().all(|word| text.contains(word))
+        words.iter().all(|word| text.contains(word)) || text.contains(mask)
     }
 }
 

@@ -30,7 +30,7 @@ settings! {
     DEBUG_HOST: Host = "127.0.0.1";
     /// The port for the dashboard and the admin API.
     DEBUG_PORT: u16 = "6070";
-    /// Guards counters, keys and resets on the admin port. Without it, they are served on loopback only.
+    /// Guards the admin port. Without it, counters, keys and resets are served on loopback only.
     ADMIN_TOKEN: Token;
     /// Threads that answer calls. Without it, one for each core of the CPU quota, or 4 at most if there is no quota.
     THREADS: Number<1, 1_024>;

@@ -18,7 +18,6 @@ pub mod scrape;
 pub mod statsd;
 mod tally;
 pub mod traces;
-mod unread;
 
 use std::{
     sync::{Arc, LazyLock},
@@ -35,7 +34,6 @@ pub use self::{
     most_refused::RefusedKey,
     recorder::{Begun, Recorder},
     tally::{Totals, Verdicts},
-    unread::{Room, UnreadPages},
 };
 use self::{ledger::Ledger, traces::Traces};
 use crate::rules;

@@ -16,7 +16,7 @@ use futures_util::future::join_all;
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use tokio::time::timeout;
 
-use super::{Latency, Telemetry, Totals, UnreadPages, hits::Hits, ledger::Ledger, names};
+use super::{Latency, Telemetry, Totals, hits::Hits, ledger::Ledger, names};
 use crate::{
     background::giving_way,
     call::{Descriptor, Entry},
@@ -42,15 +42,10 @@ pub struct Config {
 
 /// Answers at the configured path, which is compared as text and never read as a route's pattern.
 pub fn router(telemetry: Arc<Telemetry>, limiter: Limiter, config: Config) -> Router {
-    let unread = UnreadPages::default();
     Router::new().fallback(get(async move |uri: Uri| {
         if uri.path() != config.path {
             return (StatusCode::NOT_FOUND, format!("the metrics are at {}\n", config.path)).into_response();
         }
-        let room = match unread.room().await {
-            Ok(room) => room,
-            Err(busy) => return (StatusCode::SERVICE_UNAVAILABLE, busy).into_response(),
-        };
         let mut page = Page::default();
         let remaining = remaining(&telemetry, &limiter).await;
         page.gauge("sluicegate_rule_remaining", "What is left of a rule that has a single counter.", remaining);
@@ -62,7 +57,7 @@ pub fn router(telemetry: Arc<Telemetry>, limiter: Limiter, config: Config) -> Ro
             page.limits(rules);
         }
         match TextEncoder::new().encode_utf8(&prometheus::gather(), &mut page.text) {
-            Ok(()) => ([(CONTENT_TYPE, TEXT_FORMAT)], room.fill(page.text)).into_response(),
+            Ok(()) => ([(CONTENT_TYPE, TEXT_FORMAT)], page.text).into_response(),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
         }
     }))

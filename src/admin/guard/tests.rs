@@ -24,15 +24,15 @@ fn only_a_port_on_loopback_needs_no_token() {
 fn a_token_that_is_set_is_needed_everywhere() {
     for bound in [LOOPBACK, EVERYWHERE] {
         for (given, access) in [
-            ("Bearer sesame", Access::Granted),
-            ("bearer  sesame ", Access::Granted),
-            ("Bearer sesam", Access::WrongToken),
-            ("Bearer sesame2", Access::WrongToken),
-            ("Bearer ", Access::WrongToken),
-            ("Basic sesame", Access::NeedsToken),
-            ("", Access::NeedsToken),
+            ("Bearer sesame", Ok(Access::Granted)),
+            ("bearer  sesame ", Ok(Access::Granted)),
+            ("Bearer sesam", Err(401)),
+            ("Bearer sesame2", Err(401)),
+            ("Bearer ", Err(401)),
+            ("Basic sesame", Err(401)),
+            ("", Err(401)),
         ] {
-            assert_eq!(ask(bound, Some("sesame"), &[("authorization", given)]), Ok(access), "{given}");
+            assert_eq!(ask(bound, Some("sesame"), &[("authorization", given)]), access, "{given}");
         }
     }
 }

@@ -146,10 +146,10 @@ async fn the_token_unlocks_keys_and_another_site_gets_nothing() {
     let browser = Browser::start().await;
 
     browser.open(&locked.admin_url("/"));
-    browser.wait_for("#refused-note", "1 since start").await;
+    browser.wait_for("#link", "Locked").await;
     for (token, shows) in [("guess", "needs the admin token"), (TOKEN, "not this server’s token")] {
-        browser.wait_for("#refused-message", shows).await;
-        browser.click("#refused-message button");
+        browser.wait_for("#notices", shows).await;
+        browser.click("#notices button");
         browser.press(&[token, ENTER].concat());
     }
     browser.wait_for("#refused", "user=a").await;

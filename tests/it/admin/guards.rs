@@ -48,11 +48,12 @@ async fn off_loopback_without_a_token_counters_are_closed_even_to_a_local_peer()
 }
 
 #[tokio::test]
-async fn only_the_token_opens_counters_and_it_is_never_logged() {
+async fn everything_but_the_page_needs_the_token_and_it_is_never_logged() {
     let server = with_a_refused_customer(&[("ADMIN_TOKEN", TOKEN), ("LOG_LEVEL", "debug")]).await;
-    assert_open_without_callers_values(&server).await;
-    assert_refused(&server, &GUARDED, &[], 401, "needs the server's ADMIN_TOKEN").await;
-    assert_refused(&server, &GUARDED, &[("authorization", "Bearer open")], 401, "is not the server's").await;
+    let all = [&OPEN[..], &GUARDED, &["/nothing"]].concat();
+    assert_eq!(get(&server.admin_url("/js/main.js"), &[]).await.unwrap().status, 200);
+    assert_refused(&server, &all, &[], 401, "needs the server's ADMIN_TOKEN").await;
+    assert_refused(&server, &all, &[("authorization", "Bearer open")], 401, "is not the server's").await;
 
     let bearer = [("authorization", &*format!("Bearer {TOKEN}"))];
     for path in GUARDED.into_iter().chain(["/stats"]) {
@@ -102,4 +103,19 @@ async fn an_endless_body_or_head_ends_its_connection() {
         assert!(timeout(PATIENCE, tokio::io::copy(&mut filler, &mut stream)).await.unwrap().is_err());
     }
     assert_eq!(get(&server.admin_url("/api/status"), &[]).await.unwrap().status, 200);
+}
+
+#[tokio::test]
+async fn idle_connections_keep_out_neither_an_operator_nor_a_probe() {
+    let server = start(Server::with_rules(RULES)).await;
+    for (port, path) in [(server.ports.admin, "/api/status"), (server.ports.metrics, "/healthcheck")] {
+        let mut idle = Vec::new();
+        for _ in 0..256 {
+            idle.push(TcpStream::connect(("127.0.0.1", port)).await.unwrap());
+        }
+        assert_eq!(get(&format!("http://127.0.0.1:{port}{path}"), &[]).await.unwrap().status, 200);
+        assert_eq!(idle[0].read(&mut [0]).await.unwrap(), 0, "the oldest made way");
+        idle[255].write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+        assert_eq!(idle[255].read_u8().await.unwrap(), b'H', "the others did not have to age first");
+    }
 }

@@ -2,7 +2,7 @@
 
 /**
  * @typedef {{allowed: number, refused: number, shadowed: number}} Verdicts
- * @typedef {"granted" | "needs_token" | "wrong_token" | "closed"} Access
+ * @typedef {"granted" | "closed"} Access
  */
 
 /**
