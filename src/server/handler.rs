@@ -6,7 +6,8 @@ use tokio::sync::Semaphore;
 
 use super::{
     Common, Extras,
-    load::{Load, Ticket},
+    load::{self, Load},
+    peer::Peer,
     request::{self, Rejection},
     response,
 };
@@ -21,13 +22,15 @@ pub struct Handler {
     pub recorder: Recorder,
     limiter: Limiter,
     extras: Extras,
-    /// Has no permits. It stands in for a connection's hold slots while the worker holds all that it may.
+    /// Has no permits. It stands in for a connection's hold slots while that has all the held calls that it may.
     no_hold_slots: Arc<Semaphore>,
 }
 
 /// What is known of a call besides its message.
 pub struct Arrival<'a> {
-    pub ticket: Ticket<'a>,
+    pub peer: &'a Peer,
+    /// The size of its message.
+    pub bytes: usize,
     pub begun: Begun,
     pub timeout: Option<Duration>,
     pub hold_slots: Option<&'a Arc<Semaphore>>,
@@ -52,26 +55,35 @@ impl Handler {
     ) -> impl Future<Output = Result<RateLimitResponse, Rejection>> {
         let call = request::into_call(request);
         async move {
+            let (load, peer, places) = (&self.load, arrival.peer, load::places(&call, arrival.bytes));
+            peer.pace.count(call.descriptors.len(), 0);
             let (response, hold) = {
-                let hold_slots = if self.load.can_hold() { arrival.hold_slots } else { Some(&self.no_hold_slots) };
-                let caller = Caller { arrived: Some(arrival.begun.at.into()), timeout: arrival.timeout, hold_slots };
-                let result = self.limiter.check(&call, caller).await;
+                let result = if load.deciding.has_room(&peer.deciding, places) {
+                    let _places = load.deciding.take(&peer.deciding, places);
+                    let may_hold = load.held.has_room(&peer.held, places);
+                    let hold_slots = if may_hold { arrival.hold_slots } else { Some(&self.no_hold_slots) };
+                    let arrived = Some(arrival.begun.at.into());
+                    self.limiter.check(&call, Caller { arrived, timeout: arrival.timeout, hold_slots }).await
+                } else {
+                    load.count_shed();
+                    return Err(Rejection::Overloaded);
+                };
                 self.recorder.record(arrival.begun, &call, &result);
                 let answer = result?;
                 (response::build(&call, &answer, &self.extras), answer.hold)
             };
             if let Some(hold) = hold {
-                let _held = self.load.hold();
-                drop((call, arrival.ticket));
+                let _places = load.held.take(&peer.held, places);
+                drop(call);
                 Box::pin(hold.wait_for_turn()).await;
             }
             Ok(response)
         }
     }
 
-    /// Counts a call that was turned away before [`Handler::answer`]. Shed calls have a metric of their own.
+    /// Counts a call that was turned away before [`Handler::answer`]. Evictions have a metric of their own.
     pub fn rejected(&self, rejection: Rejection) -> Rejection {
-        if !matches!(rejection, Rejection::Overloaded) {
+        if !matches!(rejection, Rejection::Evicted) {
             self.recorder.reject();
         }
         rejection

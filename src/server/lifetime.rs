@@ -4,7 +4,7 @@ use std::{cell::Cell, future, time::Duration};
 
 use tokio::time::sleep;
 
-/// The longest that a peer may take over a handshake, a request's body, or making room for an answer.
+/// The longest that a peer may take over a handshake or a request's body.
 pub const PEER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A connection that has been asked to leave is closed once it has had no call for this long.

@@ -1,124 +1,98 @@
-//! Bounds on what one worker has in flight. Past them it sheds calls instead of queueing them.
+//! Bounds on the calls that one worker has in flight. Past them it sheds calls instead of queueing them.
 
 use std::cell::{Cell, RefCell};
 
 use prometheus::IntCounter;
 use tracing::warn;
 
-use super::{accept::Occasional, metrics, request::Rejection};
+use super::{accept::Occasional, metrics};
+use crate::call::Call;
 
-/// Calls being read or decided in the whole process, shared out among the workers so that memory does not grow with
+/// Places for calls being decided in the whole process, divided among the workers so that memory does not grow with
 /// their number.
-const MAX_CALLS: usize = 6_144;
+const MAX_PLACES: usize = 6_144;
 /// But a worker has room for all that one Envoy sends, and for no more than it can decide in Envoy's timeout.
-const CALLS_PER_WORKER: (usize, usize) = (1_280, 4_096);
-/// Their bodies, in bytes.
-const MAX_BYTES: usize = 16 << 20;
-/// Calls that wait for a leaky bucket. They have their own bound so that they cannot crowd the others out.
+const PLACES_PER_WORKER: (usize, usize) = (1_280, 4_096);
+/// Places for calls that wait for a leaky bucket. They have their own so that they cannot crowd the others out.
 const MAX_HELD: usize = 4_096;
-/// Health and reflection calls, likewise.
-const MAX_SIDE_CALLS: usize = 4_096;
+/// A connection may have this many places for each that stays free. So alone it gets four fifths, those that compete
+/// end up with equal shares, and one that needs few finds room.
+const TAKEN_PER_FREE: usize = 4;
 /// With this many calls in flight the worker is behind, and skips those that nobody waits for.
 const BEHIND: usize = 64;
 
 pub struct Load {
-    max_calls: usize,
-    calls: Cell<usize>,
-    bytes: Cell<usize>,
-    held: Cell<usize>,
-    side_calls: Cell<usize>,
+    pub deciding: Pool,
+    pub held: Pool,
     full: IntCounter,
     abandoned: IntCounter,
     shedding: RefCell<Occasional>,
 }
 
-/// An amount in use, given back when dropped.
-pub struct Share<'a> {
-    of: &'a Cell<usize>,
-    amount: usize,
-}
-
-impl<'a> Share<'a> {
-    fn new(of: &'a Cell<usize>, amount: usize) -> Self {
-        of.update(|used| used + amount);
-        Self { of, amount }
-    }
-}
-
-impl Drop for Share<'_> {
-    fn drop(&mut self) {
-        self.of.update(|used| used - self.amount);
-    }
-}
-
-/// A call's place among those in flight.
-pub struct Ticket<'a> {
-    load: &'a Load,
-    _call: Share<'a>,
-    bytes: Share<'a>,
-}
-
-impl Ticket<'_> {
-    pub fn add_bytes(&mut self, count: usize) -> Result<(), Rejection> {
-        if self.load.bytes.get() + count > MAX_BYTES {
-            return Err(self.load.shed());
-        }
-        self.load.bytes.update(|used| used + count);
-        self.bytes.amount += count;
-        Ok(())
-    }
-}
-
 impl Load {
     pub fn new(workers: usize) -> Self {
         Self {
-            max_calls: (MAX_CALLS / workers).clamp(CALLS_PER_WORKER.0, CALLS_PER_WORKER.1),
-            calls: Cell::new(0),
-            bytes: Cell::new(0),
-            held: Cell::new(0),
-            side_calls: Cell::new(0),
+            deciding: Pool::new((MAX_PLACES / workers).clamp(PLACES_PER_WORKER.0, PLACES_PER_WORKER.1)),
+            held: Pool::new(MAX_HELD),
             full: metrics::CALLS_SHED.with_label_values(&["full"]),
             abandoned: metrics::CALLS_SHED.with_label_values(&["abandoned"]),
             shedding: RefCell::default(),
         }
     }
 
-    pub fn admit(&self) -> Result<Ticket<'_>, Rejection> {
-        if self.calls.get() >= self.max_calls {
-            return Err(self.shed());
-        }
-        Ok(Ticket { load: self, _call: Share::new(&self.calls, 1), bytes: Share::new(&self.bytes, 0) })
-    }
-
-    pub fn admit_side_call(&self) -> Result<Share<'_>, Rejection> {
-        if self.side_calls.get() >= MAX_SIDE_CALLS { Err(self.shed()) } else { Ok(Share::new(&self.side_calls, 1)) }
-    }
-
-    pub fn is_nearly_full(&self) -> bool {
-        self.calls.get() >= self.max_calls - self.max_calls / 8
-    }
-
-    pub fn is_behind(&self) -> bool {
-        self.calls.get() > BEHIND
+    /// `arrived` calls have been read and not yet started.
+    pub fn is_behind(&self, arrived: usize) -> bool {
+        self.deciding.taken.get() + arrived > BEHIND
     }
 
     pub fn count_abandoned(&self) {
         self.abandoned.inc();
     }
 
-    pub fn can_hold(&self) -> bool {
-        self.held.get() < MAX_HELD
-    }
-
-    pub fn hold(&self) -> Share<'_> {
-        Share::new(&self.held, 1)
-    }
-
-    fn shed(&self) -> Rejection {
+    pub fn count_shed(&self) {
         self.full.inc();
         if self.shedding.borrow_mut().is_due() {
-            warn!(calls = self.calls.get(), bytes = self.bytes.get(), "overloaded: shedding calls");
+            warn!(places = self.deciding.taken.get(), "overloaded: shedding calls");
         }
-        Rejection::Overloaded
+    }
+}
+
+/// How many places a call with a message of so many bytes takes: one for about each 4 KiB that it keeps in memory.
+pub fn places(call: &Call, bytes: usize) -> usize {
+    let entries: usize = call.descriptors.iter().map(|descriptor| descriptor.entries.len()).sum();
+    1 + (bytes + 512 * call.descriptors.len() + 64 * entries) / 4_096
+}
+
+/// Places that connections compete for. `own` counts those of one connection.
+pub struct Pool {
+    size: usize,
+    taken: Cell<usize>,
+}
+
+impl Pool {
+    fn new(size: usize) -> Self {
+        Self { size, taken: Cell::new(0) }
+    }
+
+    pub fn has_room(&self, own: &Cell<usize>, count: usize) -> bool {
+        own.get() + count <= TAKEN_PER_FREE * self.size.saturating_sub(self.taken.get() + count)
+    }
+
+    pub fn take<'a>(&'a self, own: &'a Cell<usize>, count: usize) -> Places<'a> {
+        let counts = [&self.taken, own];
+        counts.iter().for_each(|taken| taken.update(|taken| taken + count));
+        Places { counts, count }
+    }
+}
+
+/// Given back when dropped.
+pub struct Places<'a> {
+    counts: [&'a Cell<usize>; 2],
+    count: usize,
+}
+
+impl Drop for Places<'_> {
+    fn drop(&mut self) {
+        self.counts.iter().for_each(|taken| taken.update(|taken| taken - self.count));
     }
 }

@@ -22,7 +22,12 @@ pub static HANDSHAKE_FAILURES: LazyLock<IntCounter> = LazyLock::new(|| {
     register_int_counter!("sluicegate_handshake_failures_total", help).expect(UNIQUE)
 });
 
+pub static EVICTIONS: LazyLock<IntCounter> = LazyLock::new(|| {
+    let help = "Times that a connection lost its unfinished requests, or was closed for its unread answers.";
+    register_int_counter!("sluicegate_slow_clients_total", help).expect(UNIQUE)
+});
+
 pub static CALLS_SHED: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let help = "Calls turned away undecided: too many were in flight (full), or their caller had given up (abandoned).";
+    let help = "Calls kept from the store: too many were in flight (full), or their caller had given up (abandoned).";
     register_int_counter_vec!("sluicegate_calls_shed_total", help, &["reason"]).expect(UNIQUE)
 });

@@ -4,6 +4,7 @@
 //! limiter and back.
 
 mod accept;
+mod buffers;
 mod certificates;
 mod config;
 mod grpc;
@@ -14,6 +15,8 @@ mod lifetime;
 mod listener;
 mod load;
 mod metrics;
+mod pace;
+mod peer;
 mod request;
 mod response;
 mod worker;
@@ -26,7 +29,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use self::{
@@ -49,7 +52,6 @@ use crate::{
 pub struct Server {
     common: Arc<Common>,
     workers: Vec<worker::Handle>,
-    _certificate_watch: Option<AbortOnDropHandle<()>>,
 }
 
 /// What all workers have in common.
@@ -59,7 +61,7 @@ struct Common {
     limiter: Arc<limiter::Global>,
     telemetry: Arc<Telemetry>,
     health: Arc<Health>,
-    certificates: Option<Arc<Certificates>>,
+    certificates: Option<Certificates>,
     /// Every gRPC service but the rate-limit service itself.
     routes: tonic::service::Routes,
     stopping: CancellationToken,
@@ -68,7 +70,7 @@ struct Common {
 }
 
 impl Server {
-    /// Binds both listeners, and returns once the workers accept calls. The caller's runtime watches the certificates.
+    /// Binds both listeners, and returns once the workers accept calls.
     pub async fn start(
         config: Config,
         limiter: Arc<limiter::Global>,
@@ -77,7 +79,8 @@ impl Server {
     ) -> Result<Self> {
         raise_file_limit();
         LazyLock::force(&metrics::HANDSHAKE_FAILURES);
-        let certificates = config.tls.clone().map(Certificates::load).transpose().context("cannot serve TLS")?;
+        LazyLock::force(&metrics::EVICTIONS);
+        let certificates = config.tls.clone().map(Certificates::start).transpose().context("cannot serve TLS")?;
         let grpc = Listener::bind(&config.grpc).context("cannot serve gRPC")?;
         let http = Listener::bind(&config.http).context("cannot serve HTTP")?;
         let health = Arc::new(Health::new(config.health, limiter.clone(), rules));
@@ -88,15 +91,11 @@ impl Server {
             limiter,
             telemetry,
             health,
-            certificates: certificates.clone(),
+            certificates,
             stopping: CancellationToken::new(),
             patience: OnceLock::new(),
         });
-        let server = Self {
-            workers: worker::start_all(&common).await?,
-            _certificate_watch: certificates.map(|it| AbortOnDropHandle::new(tokio::spawn(it.watch()))),
-            common,
-        };
+        let server = Self { workers: worker::start_all(&common).await?, common };
         for (protocol, listener) in [(Protocol::Grpc, grpc), (Protocol::Http, http)] {
             info!(target: telemetry::START, listener = protocol.name(), address = %listener.address(), "listening");
             let dealer = Dealer::new(protocol, &server.workers, server.common.config.max_connections);

@@ -1,12 +1,15 @@
 //! From a request's body to a [`Call`], within the stated limits.
 
-use std::{fmt::Display, future::poll_fn, pin::Pin, task::Poll};
+use std::fmt::Display;
 
 use bytes::{Bytes, BytesMut};
+use futures_util::future::poll_immediate;
+use http::HeaderMap;
 use http_body::Body;
-use tokio::time::{Sleep, sleep};
+use http_body_util::BodyExt;
+use tokio::{select, time::timeout};
 
-use super::{lifetime::PEER_TIMEOUT, load::Ticket};
+use super::{buffers::CALL_OVERHEAD, lifetime::PEER_TIMEOUT, peer::Peer};
 use crate::{
     call::{Call, Descriptor, Entry, Override},
     limit::Unit,
@@ -30,6 +33,8 @@ pub enum Rejection {
     TooManyEntries,
     #[error("the request did not arrive within {PEER_TIMEOUT:?}")]
     TooSlow,
+    #[error("this connection has too many unfinished requests; nothing was charged")]
+    Evicted,
     #[error("the server is overloaded; nothing was charged")]
     Overloaded,
     #[error(transparent)]
@@ -43,34 +48,61 @@ impl Rejection {
     }
 }
 
-/// Reads a whole body. One that has already arrived in one piece costs no copy and no timer.
-pub async fn read_body<B>(mut body: B, ticket: &mut Ticket<'_>) -> Result<Bytes, Rejection>
+/// Reads a whole body, and returns when it may be decoded. One that has already arrived in one piece costs no copy
+/// and no timer.
+pub async fn read_body<B>(mut body: B, headers: &HeaderMap, peer: &Peer) -> Result<Bytes, Rejection>
 where
     B: Body<Data = Bytes, Error: Display> + Unpin,
 {
     if body.size_hint().lower() > MAX_BODY as u64 {
         return Err(Rejection::TooLarge);
     }
-    let mut pieces = BytesMut::new();
-    let mut deadline: Option<Pin<Box<Sleep>>> = None;
-    poll_fn(|cx| {
-        while let Poll::Ready(frame) = Pin::new(&mut body).poll_frame(cx) {
-            let Some(Ok(piece)) = frame.transpose().map_err(Rejection::malformed)?.map(|it| it.into_data()) else {
-                return Poll::Ready(Ok(std::mem::take(&mut pieces).freeze()));
-            };
+    let first = poll_immediate(next_piece(&mut body)).await.transpose()?.flatten().unwrap_or_default();
+    let whole = if body.is_end_stream() {
+        peer.pace.wait().await;
+        first
+    } else {
+        Box::pin(read_rest(body, first, headers, peer)).await?
+    };
+    peer.pace.count(0, whole.len());
+    Ok(whole)
+}
+
+async fn read_rest<B>(mut body: B, first: Bytes, headers: &HeaderMap, peer: &Peer) -> Result<Bytes, Rejection>
+where
+    B: Body<Data = Bytes, Error: Display> + Unpin,
+{
+    let read = async {
+        let mut reservation = peer.requests.reserve(size_in_memory(headers));
+        let (mut pieces, mut next) = (BytesMut::new(), Some(first));
+        while let Some(piece) = next.take() {
             if pieces.len() + piece.len() > MAX_BODY {
-                return Poll::Ready(Err(Rejection::TooLarge));
+                return Err(Rejection::TooLarge);
             }
-            ticket.add_bytes(piece.len())?;
-            if pieces.is_empty() && body.is_end_stream() {
-                return Poll::Ready(Ok(piece));
-            }
-            pieces.extend_from_slice(&piece);
+            reservation.grow(piece.len());
+            pieces.extend(Some(piece));
+            next = next_piece(&mut body).await?;
         }
-        let deadline = deadline.get_or_insert_with(|| Box::pin(sleep(PEER_TIMEOUT)));
-        deadline.as_mut().poll(cx).map(|()| Err(Rejection::TooSlow))
-    })
-    .await
+        peer.pace.wait().await;
+        Ok(pieces.freeze())
+    };
+    select! {
+        biased;
+        () = peer.requests.evicted() => Err(Rejection::Evicted),
+        read = timeout(PEER_TIMEOUT, read) => read.unwrap_or(Err(Rejection::TooSlow)),
+    }
+}
+
+async fn next_piece<B>(body: &mut B) -> Result<Option<Bytes>, Rejection>
+where
+    B: Body<Data = Bytes, Error: Display> + Unpin,
+{
+    Ok(body.frame().await.transpose().map_err(Rejection::malformed)?.and_then(|frame| frame.into_data().ok()))
+}
+
+/// About what a request with these headers keeps in memory, without its body.
+pub fn size_in_memory(headers: &HeaderMap) -> usize {
+    CALL_OVERHEAD + headers.iter().map(|(name, value)| 128 + name.as_str().len() + value.len()).sum::<usize>()
 }
 
 pub fn into_call(request: RateLimitRequest) -> Call {

@@ -18,9 +18,12 @@ use crate::{
 };
 
 pub fn build(call: &Call, answer: &Answer, extras: &Extras) -> RateLimitResponse {
+    // Envoy's headers show the `current_limit` with least remaining, which must not be one that is never enforced.
+    let is_shadow = |it: &Status| !it.overridden && answer.rule(it).is_some_and(|rule| rule.shadow_mode);
+    let has_enforced = answer.statuses.iter().any(|it| it.reading.is_some() && !is_shadow(it));
     let mut response = RateLimitResponse {
         overall_code: code(answer.refused),
-        statuses: answer.statuses.iter().map(status).collect(),
+        statuses: answer.statuses.iter().map(|it| status(it, !(has_enforced && is_shadow(it)))).collect(),
         response_headers_to_add: Vec::new(),
         dynamic_metadata: extras.dynamic_metadata.then(|| to_struct(metadata(call, answer))),
     };
@@ -45,7 +48,7 @@ fn clamp(number: u64) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
 }
 
-fn status(status: &Status) -> DescriptorStatus {
+fn status(status: &Status, shows_limit: bool) -> DescriptorStatus {
     let code = code(status.refused);
     let Some(reading) = &status.reading else {
         let limit_remaining = if status.unlimited { u32::MAX } else { 0 };
@@ -54,7 +57,7 @@ fn status(status: &Status) -> DescriptorStatus {
     let limit = &reading.limit;
     DescriptorStatus {
         code,
-        current_limit: Some(RateLimit {
+        current_limit: shows_limit.then(|| RateLimit {
             requests_per_unit: clamp(limit.rate),
             unit: limit.window.unit().number(),
             name: limit.name.as_deref().unwrap_or_default().to_owned(),

@@ -1,6 +1,6 @@
 //! A thread with its own runtime, limiter and connections.
 
-use std::{cell::RefCell, fs, io, num::NonZeroUsize, path::Path, rc::Rc, sync::Arc, thread};
+use std::{cell::RefCell, fs, future::poll_fn, io, num::NonZeroUsize, path::Path, pin::pin, rc::Rc, sync::Arc, thread};
 
 use anyhow::{Context, Result};
 use tokio::{
@@ -16,10 +16,12 @@ use tracing::{debug, warn};
 use super::{
     Common,
     accept::{Accepted, Occasional, Protocol, Seat},
+    buffers::Buffers,
     grpc,
     handler::Handler,
     http,
     listener::Stream,
+    peer::Peer,
 };
 use crate::limiter::Limiter;
 
@@ -35,6 +37,7 @@ pub struct Worker {
     /// The tasks that a shutdown waits for.
     pub tasks: TaskTracker,
     pub failed_handshakes: RefCell<Occasional>,
+    buffers: Buffers,
 }
 
 /// A worker as other threads see it.
@@ -89,6 +92,7 @@ async fn run(common: Arc<Common>, limiter: Limiter, mut incoming: mpsc::Unbounde
         stopping: common.stopping.child_token(),
         tasks: TaskTracker::new(),
         failed_handshakes: RefCell::default(),
+        buffers: Buffers::default(),
         common,
     });
     while let Some(Some(accepted)) = worker.stopping.run_until_cancelled(incoming.recv()).await {
@@ -113,18 +117,29 @@ impl Worker {
         Ok(())
     }
 
-    fn spawn(self: &Rc<Self>, protocol: Protocol, io: impl AsyncRead + AsyncWrite + Unpin + 'static, seat: Seat) {
+    fn spawn<T: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+        self: &Rc<Self>,
+        protocol: Protocol,
+        io: T,
+        seat: Seat,
+    ) {
         let worker = self.clone();
-        match protocol {
-            Protocol::Grpc => self.tasks.spawn_local(async move {
-                grpc::serve(&worker, io).await;
-                drop(seat);
-            }),
-            Protocol::Http => self.tasks.spawn_local(async move {
-                http::serve(&worker, io).await;
-                drop(seat);
-            }),
-        };
+        self.tasks.spawn_local(async move {
+            let peer = Rc::new(Peer::new(&worker.buffers));
+            let mut serve = pin!(async {
+                match protocol {
+                    Protocol::Grpc => grpc::serve(&worker, &peer, io).await,
+                    Protocol::Http => http::serve(&worker, &peer, io).await,
+                }
+            });
+            poll_fn(|cx| {
+                let ended = serve.as_mut().poll(cx);
+                worker.buffers.enforce();
+                ended
+            })
+            .await;
+            drop(seat);
+        });
     }
 }
 

@@ -3,6 +3,8 @@
 mod answers;
 mod authority;
 mod bad_calls;
+mod fairness;
+mod headers;
 mod health;
 mod hpack;
 mod json;

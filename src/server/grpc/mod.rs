@@ -21,7 +21,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bytes::Bytes;
 use futures_util::{StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use h2::{RecvStream, server::SendResponse};
 use tokio::{
@@ -42,8 +41,11 @@ use self::{
     transport::Transport,
 };
 use super::{
-    lifetime::{Activity, LINGER, PEER_TIMEOUT, reach},
+    buffers::Unsent,
+    lifetime::{LINGER, PEER_TIMEOUT, reach},
     metrics,
+    pace::Pace,
+    peer::Peer,
     worker::Worker,
 };
 
@@ -55,14 +57,14 @@ const WINDOW: u32 = 1 << 20;
 /// Every frame has a header of this many bytes.
 const FRAME_HEADER: usize = 9;
 
-pub async fn serve(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
+pub async fn serve(worker: &Worker, peer: &Peer, io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
     match &worker.common.certificates {
-        None => speak(worker, io).await,
+        None => speak(worker, peer, io).await,
         Some(certificates) => {
             // Boxed, so that plain connections do not carry room for a TLS session.
             Box::pin(async {
-                if let Some(io) = handshake(worker, certificates.acceptor().accept(io)).await {
-                    speak(worker, io).await;
+                if let Some(io) = handshake(worker, certificates.accept(io)).await {
+                    speak(worker, peer, io).await;
                 }
             })
             .await;
@@ -101,7 +103,7 @@ fn h2_settings() -> h2::server::Builder {
     settings
 }
 
-async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
+async fn speak(worker: &Worker, peer: &Peer, io: impl AsyncRead + AsyncWrite + Unpin) {
     let (intake, known) = (Intake::new(worker), Known::default());
     let preface = async {
         let h2 = h2_settings().handshake(Transport::new(io, intake.allowance(), Filter::new(known.clone()))).await;
@@ -114,16 +116,14 @@ async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
     let Some(h2) = Box::pin(handshake(worker, preface)).await else { return };
 
     let (hold_slots, activity, leaving) =
-        (Arc::new(Semaphore::new(HOLD_SLOTS)), Activity::default(), CancellationToken::new());
+        (Arc::new(Semaphore::new(HOLD_SLOTS)), &peer.activity, CancellationToken::new());
     let mut heads = Heads::new(known);
-    let start = |mut request: http::Request<RecvStream>, respond, arrived| {
-        let busy = activity.begin();
-        match heads.take(&mut request) {
-            Some(head) => unary::serve(&worker.handler, &hold_slots, busy, arrived, head, request.into_body(), respond),
-            None => Box::pin(services::serve(worker, &leaving, busy, request, respond)),
-        }
+    let start = |mut request: http::Request<RecvStream>, respond, turn| match heads.take(&mut request) {
+        Some(head) => unary::serve(&worker.handler, peer, &hold_slots, turn, head, request.into_body(), respond),
+        None => Box::pin(services::serve(worker, peer, &leaving, request, respond)),
     };
-    let mut connection = Connection { h2, intake, calls: FuturesUnordered::new(), start };
+    let mut connection = Connection { h2, intake, pace: &peer.pace, calls: FuturesUnordered::new(), start };
+    let mut evicted = pin!(peer.answers.evicted());
 
     let config = &worker.common.config;
     // Spread out, so that connections made together do not all come back together.
@@ -131,6 +131,7 @@ async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
     let grace = select! {
         biased;
         () = connection.run() => None,
+        () = &mut evicted => None,
         () = reach(age.unwrap_or_default()) => Some(config.max_connection_age_grace),
         () = activity.idle_for(config.idle_timeout) => Some(config.max_connection_age_grace),
         () = worker.stopping.cancelled() => Some(Duration::ZERO),
@@ -141,6 +142,7 @@ async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
         select! {
             biased;
             () = connection.run() => {}
+            () = evicted => {}
             () = reach(grace) => {}
             () = activity.idle_for(LINGER) => {}
         }
@@ -151,9 +153,18 @@ async fn speak(worker: &Worker, io: impl AsyncRead + AsyncWrite + Unpin) {
     while calls.next().await.is_some() {}
 }
 
+/// The turn in which a request was read.
+#[derive(Clone, Copy)]
+struct Turn {
+    began: Instant,
+    /// The requests read in it so far.
+    requests: usize,
+}
+
 struct Connection<'w, T, S> {
-    h2: h2::server::Connection<Transport<T>, Bytes>,
+    h2: h2::server::Connection<Transport<T>, Unsent>,
     intake: Intake<'w>,
+    pace: &'w Pace,
     calls: FuturesUnordered<LocalBoxFuture<'w, ()>>,
     start: S,
 }
@@ -161,7 +172,7 @@ struct Connection<'w, T, S> {
 impl<'w, T, S> Connection<'w, T, S>
 where
     T: AsyncRead + AsyncWrite + Unpin,
-    S: FnMut(http::Request<RecvStream>, SendResponse<Bytes>, Instant) -> LocalBoxFuture<'w, ()>,
+    S: FnMut(http::Request<RecvStream>, SendResponse<Unsent>, Turn) -> LocalBoxFuture<'w, ()>,
 {
     /// Returns when the connection has ended.
     async fn run(&mut self) {
@@ -171,11 +182,16 @@ where
     }
 
     fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
-        self.intake.open(cx, !self.calls.is_empty());
-        let mut arrived = None;
+        // Calls that have been read come before more reading.
+        if !self.pace.has_queue() {
+            self.intake.open();
+        }
+        let mut turn = None;
         while let Poll::Ready(next) = self.h2.poll_accept(cx)? {
             let Some((request, respond)) = next else { return Poll::Ready(Ok(())) };
-            self.calls.push((self.start)(request, respond, *arrived.get_or_insert_with(Instant::now)));
+            let turn = turn.get_or_insert_with(|| Turn { began: Instant::now(), requests: 0 });
+            turn.requests += 1;
+            self.calls.push((self.start)(request, respond, *turn));
         }
         self.intake.close(cx);
 

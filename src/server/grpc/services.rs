@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use bytes::Bytes;
 use futures_util::{
     StreamExt,
     stream::{self as streams, BoxStream},
@@ -11,6 +10,7 @@ use futures_util::{
 use h2::{RecvStream, server::SendResponse};
 use http_body::Frame;
 use http_body_util::{BodyStream, StreamBody};
+use tokio::{select, time::timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, service::Routes};
 use tonic_health::pb::{
@@ -25,7 +25,10 @@ use crate::{
     proto::{self, rls::rate_limit_service_server::SERVICE_NAME},
     server::{
         Health,
-        lifetime::{Busy, PEER_TIMEOUT},
+        buffers::Unsent,
+        lifetime::PEER_TIMEOUT,
+        peer::Peer,
+        request::{Rejection, size_in_memory},
         worker::Worker,
     },
 };
@@ -35,6 +38,8 @@ const HEALTH_NAMES: [&str; 3] = ["", "ratelimit", SERVICE_NAME];
 const WATCH_EVERY: Duration = Duration::from_millis(250);
 /// Their requests hold one name each.
 const MAX_MESSAGE: usize = 4_096;
+/// tonic has a buffer of 8 KiB for each direction of a stream.
+const STREAM_BUFFERS: usize = 16 << 10;
 
 pub fn routes(health: &Arc<Health>) -> Result<Routes> {
     let reflection = || {
@@ -51,23 +56,36 @@ pub fn routes(health: &Arc<Health>) -> Result<Routes> {
 /// A stream that is still open when its connection is `leaving` ends with UNAVAILABLE, so that its client moves on.
 pub async fn serve(
     worker: &Worker,
+    peer: &Peer,
     leaving: &CancellationToken,
-    _busy: Busy<'_>,
     request: http::Request<RecvStream>,
-    mut respond: SendResponse<Bytes>,
+    mut respond: SendResponse<Unsent>,
 ) {
-    let place = worker.handler.load.admit_side_call();
-    let response = match &place {
-        Ok(_) => {
-            let response = worker.common.routes.clone().oneshot(request.map(Incoming));
-            let Ok(Ok(response)) = tokio::time::timeout(PEER_TIMEOUT, response).await else { return };
-            response
-        }
-        Err(rejection) => Status::unavailable(rejection.to_string()).into_http(),
+    let _busy = peer.activity.begin();
+    let _reservation = peer.requests.reserve(size_in_memory(request.headers()) + STREAM_BUFFERS);
+    let evicted = select! {
+        biased;
+        () = peer.requests.evicted() => true,
+        () = answer(worker, peer, leaving, request, &mut respond) => false,
     };
+    if evicted {
+        // If the answer has begun this fails, and the stream is reset.
+        let _ = respond.send_response(Status::from(Rejection::Evicted).into_http(), true);
+    }
+}
+
+async fn answer(
+    worker: &Worker,
+    peer: &Peer,
+    leaving: &CancellationToken,
+    request: http::Request<RecvStream>,
+    respond: &mut SendResponse<Unsent>,
+) {
+    let response = worker.common.routes.clone().oneshot(request.map(Incoming));
+    let Ok(Ok(response)) = timeout(PEER_TIMEOUT, response).await else { return };
     // An error means that the caller has gone.
     let _ = if http_body::Body::is_end_stream(response.body()) {
-        stream::send(response, &mut respond).await
+        stream::send(response, respond, &peer.answers).await
     } else {
         let farewell = streams::once(async {
             leaving.cancelled().await;
@@ -76,7 +94,7 @@ pub async fn serve(
         });
         let body_first = |(): &mut ()| streams::PollNext::Left;
         let frames = |body| StreamBody::new(streams::select_with_strategy(BodyStream::new(body), farewell, body_first));
-        stream::send(response.map(frames), &mut respond).await
+        stream::send(response.map(frames), respond, &peer.answers).await
     };
 }
 

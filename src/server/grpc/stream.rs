@@ -3,22 +3,22 @@
 use std::{
     future::poll_fn,
     pin::{Pin, pin},
+    rc::Rc,
     task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
 use h2::{Reason, RecvStream, SendStream, server::SendResponse};
 use http_body::{Body, Frame};
-use tokio::time::timeout;
 use tonic::{Code, Status};
 
 use crate::{
     limiter,
-    server::{lifetime::PEER_TIMEOUT, request::Rejection},
+    server::{
+        buffers::{Account, Unsent},
+        request::Rejection,
+    },
 };
-
-/// This many bytes of a response are queued without waiting for the peer to make room.
-const SMALL: usize = 4_096;
 
 pub struct Incoming(pub RecvStream);
 
@@ -38,50 +38,39 @@ impl Body for Incoming {
 }
 
 /// Sends a response to its end. An error means that the caller has gone.
-pub async fn send<B>(response: http::Response<B>, respond: &mut SendResponse<Bytes>) -> Result<(), h2::Error>
+pub async fn send<B>(
+    response: http::Response<B>,
+    respond: &mut SendResponse<Unsent>,
+    answers: &Rc<Account>,
+) -> Result<(), h2::Error>
 where
     B: Body<Data = Bytes>,
 {
     let (head, body) = response.into_parts();
     let only_status = body.is_end_stream();
     let stream = respond.send_response(http::Response::from_parts(head, ()), only_status)?;
-    if only_status { Ok(()) } else { send_body(stream, pin!(body)).await }
+    if only_status { Ok(()) } else { send_body(stream, pin!(body), answers).await }
 }
 
 /// As [`send`], once the response's headers have been sent.
-pub async fn send_body<B>(mut stream: SendStream<Bytes>, mut body: Pin<&mut B>) -> Result<(), h2::Error>
+pub async fn send_body<B>(
+    mut stream: SendStream<Unsent>,
+    mut body: Pin<&mut B>,
+    answers: &Rc<Account>,
+) -> Result<(), h2::Error>
 where
     B: Body<Data = Bytes>,
 {
-    let mut queued = 0;
     loop {
         let frame = poll_fn(|cx| match body.as_mut().poll_frame(cx) {
             Poll::Ready(frame) => Poll::Ready(frame.and_then(Result::ok)),
             Poll::Pending => stream.poll_reset(cx).map(|_| None),
         });
-        let data = match frame.await.ok_or(Reason::CANCEL)?.into_data() {
-            Ok(data) => data,
+        match frame.await.ok_or(Reason::CANCEL)?.into_data() {
+            Ok(data) => stream.send_data(answers.unsent(data), false)?,
             Err(frame) => return stream.send_trailers(frame.into_trailers().unwrap_or_default()),
-        };
-        if queued + data.len() <= SMALL {
-            queued += data.len();
-            stream.send_data(data, false)?;
-        } else {
-            Box::pin(timeout(PEER_TIMEOUT, send_paced(&mut stream, data))).await.or(Err(Reason::CANCEL))??;
         }
     }
-}
-
-/// Sends no faster than the peer reads.
-async fn send_paced(stream: &mut SendStream<Bytes>, mut data: Bytes) -> Result<(), h2::Error> {
-    while !data.is_empty() {
-        stream.reserve_capacity(data.len());
-        while stream.capacity() == 0 {
-            poll_fn(|cx| stream.poll_capacity(cx)).await.ok_or(Reason::CANCEL)??;
-        }
-        stream.send_data(data.split_to(stream.capacity().min(data.len())), false)?;
-    }
-    Ok(())
 }
 
 impl From<Rejection> for Status {
@@ -93,7 +82,7 @@ impl From<Rejection> for Status {
                 Code::ResourceExhausted
             }
             Rejection::TooSlow => Code::DeadlineExceeded,
-            Rejection::Overloaded | Rejection::Limiter(NoRules | Store(_)) => Code::Unavailable,
+            Rejection::Evicted | Rejection::Overloaded | Rejection::Limiter(NoRules | Store(_)) => Code::Unavailable,
         };
         Self::new(code, rejection.to_string())
     }

@@ -15,11 +15,13 @@ pub struct Transport<T> {
     io: T,
     allowance: Allowance,
     filter: Filter,
+    /// The peer is not reading. Then nor do we, since each request would leave an answer in memory.
+    write_blocked: bool,
 }
 
 impl<T> Transport<T> {
     pub fn new(io: T, allowance: Allowance, filter: Filter) -> Self {
-        Self { io, allowance, filter }
+        Self { io, allowance, filter, write_blocked: false }
     }
 }
 
@@ -40,7 +42,7 @@ impl<T: AsyncRead + Unpin> Transport<T> {
 impl<T: AsyncRead + Unpin> AsyncRead for Transport<T> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        if this.allowance.get() == 0 {
+        if this.allowance.get() == 0 || this.write_blocked {
             return Poll::Pending;
         }
         let start = buf.filled().len();
@@ -68,7 +70,11 @@ impl<T: AsyncRead + Unpin> AsyncRead for Transport<T> {
 /// Not vectored, on purpose: h2 then gathers answers of up to 1 KiB into one write, instead of up to 256 bytes.
 impl<T: AsyncWrite + Unpin> AsyncWrite for Transport<T> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write(cx, buf)
+        let written = Pin::new(&mut self.io).poll_write(cx, buf);
+        if std::mem::replace(&mut self.write_blocked, written.is_pending()) && written.is_ready() {
+            cx.waker().wake_by_ref();
+        }
+        written
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -18,30 +18,33 @@ use tokio::{
 
 pub use self::router::serve_router;
 use super::{
-    handler::{Arrival, Handler},
-    lifetime::{Activity, LINGER, PEER_TIMEOUT},
+    handler::Arrival,
+    lifetime::{LINGER, PEER_TIMEOUT},
+    peer::Peer,
     request::{self, Rejection},
     response,
     worker::Worker,
 };
 use crate::{
     limiter,
-    proto::rls::{RateLimitRequest, RateLimitResponse, rate_limit_response::Code},
+    proto::rls::{RateLimitResponse, rate_limit_response::Code},
 };
 
 /// The most that hyper buffers, and so the largest request head.
 const MAX_BUFFER: usize = 64 << 10;
 
-type Response = http::Response<Full<Bytes>>;
+type Response = http::Response<Bytes>;
 
-pub async fn serve(worker: &Rc<Worker>, io: impl AsyncRead + AsyncWrite + Unpin) {
-    let activity = &Activity::default();
+pub async fn serve(worker: &Rc<Worker>, peer: &Rc<Peer>, io: impl AsyncRead + AsyncWrite + Unpin) {
+    let activity = &peer.activity;
     let service = service_fn(|request| async move {
         let _busy = activity.begin();
-        Ok::<_, Infallible>(route(worker, request).await)
+        Ok::<_, Infallible>(route(worker, peer, request).await.map(|body| Full::new(peer.answers.unsent(body))))
     });
     let mut settings = http1::Builder::new();
-    settings.max_buf_size(MAX_BUFFER).half_close(true).writev(false);
+    // With `writev` hyper keeps an answer until it is written. Without, it keeps a copy, which would not be counted.
+    settings.max_buf_size(MAX_BUFFER).half_close(true).writev(true);
+    let mut evicted = pin!(peer.answers.evicted());
     let mut connection = pin!(settings.serve_connection(TokioIo::new(io), service));
     let idle = async {
         select! {
@@ -53,25 +56,24 @@ pub async fn serve(worker: &Rc<Worker>, io: impl AsyncRead + AsyncWrite + Unpin)
     select! {
         biased;
         _ = connection.as_mut() => return,
+        () = &mut evicted => return,
         () = idle => {}
         () = worker.stopping.cancelled() => {}
     }
     connection.as_mut().graceful_shutdown();
     select! {
         _ = connection => {}
+        () = evicted => {}
         () = activity.idle_for(LINGER) => {}
     }
 }
 
 /// As in the reference, the method does not matter.
-async fn route(worker: &Rc<Worker>, request: Request<Incoming>) -> Response {
+async fn route(worker: &Rc<Worker>, peer: &Rc<Peer>, request: Request<Incoming>) -> Response {
     match request.uri().path() {
-        "/json" => {
-            // hyper drops this future when the connection fails, and a call must run to its end.
-            let own = worker.clone();
-            let call = tokio::task::spawn_local(async move { json_call(&own.handler, request).await });
-            call.await.unwrap_or_else(|_| text(StatusCode::INTERNAL_SERVER_ERROR, "the call failed\n"))
-        }
+        "/json" => json_call(worker, peer, request)
+            .await
+            .unwrap_or_else(|rejection| text(status(&rejection), format!("{rejection}\n"))),
         "/healthcheck" => match worker.common.health.problem() {
             None => text(StatusCode::OK, "OK"),
             Some(problem) => text(StatusCode::INTERNAL_SERVER_ERROR, problem),
@@ -80,23 +82,19 @@ async fn route(worker: &Rc<Worker>, request: Request<Incoming>) -> Response {
     }
 }
 
-async fn json_call(handler: &Handler, request: Request<Incoming>) -> Response {
-    let answer = match read(handler, request).await {
-        Ok((request, arrival)) => handler.answer(request, arrival).await,
-        Err(rejection) => Err(handler.rejected(rejection)),
-    };
-    match answer {
-        Ok(answer) => answered(&answer),
-        Err(rejection) => text(status(&rejection), format!("{rejection}\n")),
-    }
-}
-
-async fn read(handler: &Handler, request: Request<Incoming>) -> Result<(RateLimitRequest, Arrival<'_>), Rejection> {
-    let mut ticket = handler.load.admit()?;
+async fn json_call(worker: &Rc<Worker>, peer: &Rc<Peer>, request: Request<Incoming>) -> Result<Response, Rejection> {
+    let handler = &worker.handler;
     let (head, body) = request.into_parts();
-    let body = request::read_body(body, &mut ticket).await?;
-    let begun = handler.recorder.begin(std::time::Instant::now(), &head.headers);
-    Ok((json::decode(&body)?, Arrival { ticket, begun, timeout: None, hold_slots: None }))
+    let body = request::read_body(body, &head.headers, peer).await.map_err(|it| handler.rejected(it))?;
+    let (begun, bytes) = (handler.recorder.begin(std::time::Instant::now(), &head.headers), body.len());
+    let request = json::decode(&body).map_err(|it| handler.rejected(it))?;
+    // hyper drops this future when the connection fails, and a call must run to its end.
+    let (worker, peer) = (worker.clone(), peer.clone());
+    let call = tokio::task::spawn_local(async move {
+        let arrival = Arrival { peer: &peer, bytes, begun, timeout: None, hold_slots: None };
+        worker.handler.answer(request, arrival).await.map(|answer| answered(&answer))
+    });
+    call.await.unwrap_or_else(|_| Ok(text(StatusCode::INTERNAL_SERVER_ERROR, "the call failed\n")))
 }
 
 fn answered(answer: &RateLimitResponse) -> Response {
@@ -116,7 +114,9 @@ fn status(rejection: &Rejection) -> StatusCode {
             StatusCode::PAYLOAD_TOO_LARGE
         }
         Rejection::TooSlow => StatusCode::REQUEST_TIMEOUT,
-        Rejection::Overloaded | Rejection::Limiter(NoRules | Store(_)) => StatusCode::SERVICE_UNAVAILABLE,
+        Rejection::Evicted | Rejection::Overloaded | Rejection::Limiter(NoRules | Store(_)) => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
     }
 }
 
@@ -128,7 +128,7 @@ fn text(status: StatusCode, body: impl Into<Bytes>) -> Response {
 }
 
 fn with_body(status: StatusCode, content_type: &'static str, body: Bytes) -> Response {
-    let mut response = Response::new(Full::new(body));
+    let mut response = Response::new(body);
     *response.status_mut() = status;
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response

@@ -8,9 +8,9 @@ use tonic::Code;
 
 use super::{
     BUCKETS,
-    wire::{DATA, Event, Wire},
+    wire::{Event, Wire},
 };
-use crate::support::{Redis, Request, Server, ServerBuilder, eventually, post};
+use crate::support::{Redis, Request, Server, ServerBuilder, eventually};
 
 fn one_thread(rules: &str) -> ServerBuilder {
     Server::with_rules(rules).env("THREADS", "1")
@@ -18,50 +18,6 @@ fn one_thread(rules: &str) -> ServerBuilder {
 
 async fn shed(server: &Server, reason: &str) -> f64 {
     server.metrics().await.sum("sluicegate_calls_shed_total", &[("reason", reason)])
-}
-
-#[tokio::test]
-async fn calls_past_the_bound_are_shed_at_once_and_uncharged() {
-    let server = one_thread(BUCKETS).start().await;
-    let mut wires = Vec::new();
-    for _ in 0..2 {
-        let mut wire = Wire::connect(&server.grpc_address()).await;
-        let streams: Vec<_> = (0..2_048).map(|_| wire.open()).collect();
-        assert_eq!(wire.sync().await, []);
-        wires.push((wire, streams));
-    }
-    let client = server.client();
-    let status = client.try_call("user=a").await.unwrap_err();
-    assert!(status.code() == Code::Unavailable && status.message().contains("overloaded"), "{status}");
-    assert_eq!(post(&server.http_url("/json"), &[], "{}").await.unwrap().status, 503);
-    assert_eq!(server.health().await, Some(200));
-    assert_eq!(shed(&server, "full").await, 2.0);
-
-    for (wire, streams) in &mut wires {
-        streams.iter().for_each(|stream| wire.finish(*stream, "plenty=a"));
-        for _ in streams {
-            assert_eq!(wire.next().await, Event::Ended(Code::Ok));
-        }
-    }
-    assert_eq!(client.remaining("user=a").await, 3);
-    server.wait_for_log("shedding calls").await;
-    assert_eq!(server.logged("shedding calls"), 1);
-    assert!(server.resident_bytes() < 100 << 20);
-}
-
-#[tokio::test]
-async fn large_calls_are_shed_by_their_bytes() {
-    let server = one_thread(BUCKETS).start().await;
-    let mut wires = Vec::new();
-    for _ in 0..17 {
-        let mut wire = Wire::connect(&server.grpc_address()).await;
-        let stream = wire.open();
-        (0..63).for_each(|_| wire.put(DATA, 0, stream, &[0; 16_384]));
-        wire.sync().await;
-        wires.push(wire);
-    }
-    eventually("a call to be shed", async || shed(&server, "full").await == 1.0).await;
-    assert_eq!(server.client().passes("user=a", 1).await, 1);
 }
 
 #[tokio::test]
@@ -114,7 +70,8 @@ async fn a_connection_holds_512_calls_and_a_thread_4096() {
     let server = one_thread(&rules).env("MAX_HOLD", "10000h").start().await;
     assert_eq!(server.client().passes("queue=a", 1).await, 1);
     let mut wires = Vec::new();
-    for (calls, refused) in [(520, 8); 8].into_iter().chain([(5, 5)]) {
+    // The eighth connection gets four fifths of what is left, and so leaves room for the ninth.
+    for (calls, refused) in [(520, 8); 7].into_iter().chain([(520, 111), (5, 0)]) {
         let mut wire = Wire::connect(&server.grpc_address()).await;
         (0..calls).for_each(|_| _ = wire.call("queue=a"));
         for _ in 0..refused {
