@@ -20,7 +20,7 @@ use crate::{
     address::Address,
     admin,
     limiter::{self, Limiter},
-    rules,
+    panics, rules,
     server::{self, Health, Server},
     settings::{Args, Settings},
     sources::Sources,
@@ -56,7 +56,13 @@ pub fn serve(args: Args) -> Result<()> {
 fn serve_with(settings: Settings) -> Result<()> {
     introduce(&settings);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(run(settings));
+    let panicked = panics::watch();
+    let result = runtime.block_on(async {
+        tokio::select! {
+            result = run(settings) => result,
+            error = panicked => Err(error),
+        }
+    });
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     result

@@ -11,6 +11,7 @@ pub mod client;
 pub mod limit;
 pub mod limiter;
 pub mod mask;
+pub mod panics;
 pub mod proto;
 pub mod rules;
 pub mod server;

@@ -3,6 +3,7 @@
 mod cluster;
 mod data;
 mod outages;
+mod panics;
 mod policies;
 mod sentinel;
 mod traffic;
