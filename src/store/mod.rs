@@ -25,7 +25,7 @@ pub use self::{
     batch::Reply,
     clock::{Clock, ManualClock},
     config::{Config, MAX_HASH_TAGS},
-    failure::Failure,
+    failure::{Failure, FailureKind},
     keys::{KeySpace, Parsed, Part, Stem},
     op::{Action, Counter, Format, Keep, Op, Outcome, Slot, Take},
 };

@@ -2,10 +2,13 @@
 
 mod cluster;
 mod data;
+mod keys;
 mod outages;
 mod panics;
 mod policies;
+mod rewriter;
 mod sentinel;
+mod servers;
 mod traffic;
 mod usage;
 

@@ -2,7 +2,6 @@
 
 use std::{
     borrow::{Borrow, BorrowMut},
-    hash::BuildHasher,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -20,16 +19,16 @@ use tokio::{
 
 use super::{
     Backend,
-    handshake::Reach,
+    grouping::Lane,
     node::{Link, Node},
-    queue::{Again, Lane, Request, Verdict},
+    queue::{Again, Request, Verdict},
     rejection::Rejection,
     router::Router,
 };
 use crate::{
     limit::SECOND,
     store::{
-        Cursor, Deadline, Failure, Op, Page,
+        Cursor, Deadline, Failure, FailureKind, Op, Page,
         batch::{MAX_STEPS, Step},
         metrics::METRICS,
     },
@@ -43,7 +42,6 @@ const RETRY_PAUSE: Duration = Duration::from_millis(1);
 pub struct Client {
     /// The one Redis, then perhaps the one for limits per second.
     routers: Vec<Arc<Router>>,
-    hasher: foldhash::fast::RandomState,
 }
 
 /// The positions of some of a call's ops.
@@ -68,7 +66,7 @@ pub struct Run<'a, T> {
 
 impl Client {
     pub fn start(backends: &[Arc<Backend>]) -> Self {
-        Self { routers: backends.iter().map(Router::start).collect(), hasher: Default::default() }
+        Self { routers: backends.iter().map(Router::start).collect() }
     }
 
     pub async fn settled(&self) {
@@ -110,15 +108,8 @@ impl Client {
             Some(address) => router.asked(address),
             None => router.owner(slot)?,
         };
-        // Hashes have their top bit set, which keeps them apart from slots.
-        let hash = |bytes: &[u8]| self.hasher.hash_one(bytes) | 1 << 63;
-        let keys = match if again.singly { Reach::OneKey } else { node.reach() } {
-            Reach::AllKeys => 0,
-            Reach::OneSlot => slot.into(),
-            Reach::OneTag => hash(hash_tag(key)),
-            Reach::OneKey => hash(key),
-        };
-        Ok((node, Lane { keys, asking: again.ask.is_some() }))
+        let lane = node.grouping.lane(key, slot, again.singly, again.ask.is_some());
+        Ok((node, lane))
     }
 
     /// Goes through the primaries one after another with SCAN.
@@ -132,7 +123,12 @@ impl Client {
         let connection = match node.link.borrow().clone() {
             Link::Up(connection) => connection,
             Link::Down(failure) => return Err(failure),
-            Link::Dialling => return Err(Failure::unsent(format!("Redis at {} is not connected yet", node.address))),
+            Link::Dialling => {
+                return Err(Failure::unsent(
+                    FailureKind::Unreachable,
+                    format!("Redis at {} is not connected yet", node.address),
+                ));
+            }
         };
 
         let backend = &self.routers[0].backend;
@@ -142,9 +138,11 @@ impl Client {
         let arguments = [cursor.position.to_string(), "MATCH".into(), pattern, "COUNT".into(), count.to_string()];
         let reply = connection.command("SCAN", arguments.into_iter().map(Value::from).collect());
         let reply = time::timeout(backend.config.timeout, reply).await;
-        let reply = reply.map_err(|_| Failure::unsent("Redis did not answer in time"))?;
-        let (position, keys): (u64, Vec<Bytes>) = (reply.map_err(Rejection::into_failure)?.convert())
-            .map_err(|error| Failure::unsent(format!("the reply to SCAN is malformed: {error}")))?;
+        let reply = reply.map_err(|_| Failure::unsent(FailureKind::Timeout, "Redis did not answer in time"))?;
+        let (position, keys): (u64, Vec<Bytes>) =
+            (reply.map_err(Rejection::into_failure)?.convert()).map_err(|error| {
+                Failure::unsent(FailureKind::Protocol, format!("the reply to SCAN is malformed: {error}"))
+            })?;
         let next = match position {
             0 => (cursor.node + 1 < nodes.len()).then_some(Cursor { node: cursor.node + 1, position }),
             _ => Some(Cursor { position, ..cursor }),
@@ -220,12 +218,10 @@ impl Ticket {
             ready!(pause.poll_unpin(context));
         }
         let verdict = ready!(self.verdict.poll_unpin(context));
-        Poll::Ready(verdict.unwrap_or_else(|_| Verdict::Failed(Failure::unknown("the store has stopped"))))
+        Poll::Ready(
+            verdict.unwrap_or_else(|_| {
+                Verdict::Failed(Failure::uncertain(FailureKind::Unreachable, "the store has stopped"))
+            }),
+        )
     }
-}
-
-/// What Cluster and proxies hash: the text in a key's first braces, else the whole key.
-fn hash_tag(key: &[u8]) -> &[u8] {
-    let after_brace = memchr::memchr(b'{', key).map(|brace| &key[brace + 1..]);
-    after_brace.and_then(|rest| Some(&rest[..memchr::memchr(b'}', rest)?])).filter(|tag| !tag.is_empty()).unwrap_or(key)
 }

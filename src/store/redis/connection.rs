@@ -23,11 +23,11 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     Config, Login, Password, Topology,
-    rejection::{Rejection, WRONG_NAME, closed, describe_error, unreachable},
+    rejection::{self, Rejection, closed, unreachable},
 };
 use crate::{
     address::Address,
-    store::{Failure, script},
+    store::{Failure, FailureKind, script},
 };
 
 /// Long enough for TLS and AUTH with another continent, short enough to try again soon.
@@ -66,19 +66,19 @@ impl Connection {
                 ..FredConfig::default()
             };
             if let Some(tls) = &config.tls {
-                let tls = (tls.config)().map_err(|error| Failure::unsent(format!("{error:#}")))?;
+                let tls = (tls.config)().map_err(|error| Failure::unsent(FailureKind::Tls, format!("{error:#}")))?;
                 settings.tls = Some(TlsConnector::from(tls).into());
             }
             let mut names = tls_names(config, address).into_iter();
             let mut result = Self::open(address, names.next(), settings.clone()).await;
-            while result.as_ref().is_err_and(|failure| &*failure.cause == WRONG_NAME)
+            while result.as_ref().is_err_and(|failure| failure.kind == FailureKind::CertificateName)
                 && let Some(name) = names.next()
             {
                 result = Self::open(address, Some(name), settings.clone()).await;
             }
             result
         };
-        let silence = || Err(Failure::unsent(unreachable(&format!("no answer within {DIAL_TIMEOUT:?} of connecting"))));
+        let silence = || Err(unreachable(&format!("no answer within {DIAL_TIMEOUT:?} of connecting")));
         tokio::time::timeout(DIAL_TIMEOUT, attempts).await.unwrap_or_else(|_| silence())
     }
 
@@ -89,7 +89,7 @@ impl Connection {
             }
             Address::Unix(path) => ServerConfig::Unix { path: path.clone() },
         };
-        let unsent = |error: Error| Failure::unsent(describe_error(&error));
+        let unsent = |error: Error| Failure { maybe_charged: false, ..rejection::of_client(&error) };
         let client = Builder::from_config(settings)
             .with_connection_config(|connection| {
                 connection.max_command_attempts = 1;
@@ -104,7 +104,7 @@ impl Connection {
         tokio::select! {
             biased;
             connected = client.wait_for_connect() => connected.map_err(unsent)?,
-            _ = &mut task => return Err(Failure::unsent(closed())),
+            _ = &mut task => return Err(closed()),
         }
         let ended = CancellationToken::new();
         let on_end = ended.clone().drop_guard();
@@ -130,16 +130,18 @@ impl Connection {
 
     async fn send(&self, name: &'static str, arguments: Vec<Value>) -> Result<Resp3Frame, Rejection> {
         if self.is_closed() {
-            return Err(Rejection::Failed(Failure::unsent(closed())));
+            return Err(Rejection::Failed(closed()));
         }
-        match self.client.custom_raw(CustomCommand::new_static(name, ClusterHash::Random, false), arguments).await {
-            Ok(Resp3Frame::SimpleError { data, .. }) => Err(Rejection::read(&data, &self.address)),
-            Ok(frame) => Ok(frame),
-            Err(error) => {
-                self.closed.cancel();
-                Err(Rejection::Failed(Failure::unknown(describe_error(&error))))
-            }
-        }
+        let reply = self.client.custom_raw(CustomCommand::new_static(name, ClusterHash::Random, false), arguments);
+        // fred never answers a command that is queued just as its task ends.
+        let failure = match self.closed.run_until_cancelled(reply).await {
+            Some(Ok(Resp3Frame::SimpleError { data, .. })) => return Err(Rejection::read(&data, &self.address)),
+            Some(Ok(frame)) => return Ok(frame),
+            Some(Err(error)) => rejection::of_client(&error),
+            None => closed(),
+        };
+        self.closed.cancel();
+        Err(Rejection::Failed(Failure { maybe_charged: true, ..failure }))
     }
 
     pub async fn command(&self, name: &'static str, arguments: Vec<Value>) -> Result<Value, Rejection> {
@@ -147,7 +149,9 @@ impl Connection {
         let frame = self.send(name, arguments).await;
         self.quickest_micros.fetch_min(sent.elapsed().as_micros() as u64, Relaxed);
         let frame = frame?;
-        frame.try_into().map_err(|error: Error| Rejection::Failed(Failure::unknown(describe_error(&error))))
+        frame
+            .try_into()
+            .map_err(|error: Error| Rejection::Failed(Failure::uncertain(FailureKind::Protocol, error.to_string())))
     }
 
     /// Runs a script that returns a string. If Redis does not have it, EVAL loads it, so `SCRIPT` is never needed.
@@ -176,7 +180,9 @@ impl Connection {
         };
         match reply? {
             Resp3Frame::BlobString { data, .. } => Ok(data),
-            _ => Err(Rejection::Failed(Failure::unknown("the script's reply is not a string"))),
+            _ => {
+                Err(Rejection::Failed(Failure::uncertain(FailureKind::Protocol, "the script's reply is not a string")))
+            }
         }
     }
 }
@@ -187,7 +193,10 @@ async fn read_password(login: &Login) -> Result<Option<String>, Failure> {
         Some(Password::Text(password)) => Ok(Some(password.clone())),
         Some(Password::File(path)) => match tokio::fs::read_to_string(path).await {
             Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())),
-            Err(error) => Err(Failure::unsent(format!("cannot read the password file {}: {error}", path.display()))),
+            Err(error) => Err(Failure::unsent(
+                FailureKind::Login,
+                format!("cannot read the password file {}: {error}", path.display()),
+            )),
         },
     }
 }

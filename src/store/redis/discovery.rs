@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     address::Address,
-    store::{Failure, keys::SLOTS},
+    store::{Failure, FailureKind, keys::SLOTS},
 };
 
 /// How long one node has to answer before the next is asked as well.
@@ -113,10 +113,7 @@ impl Discovery {
                     None => Arc::new(Connection::dial(&this.backend.config, address, &this.login, 0).await?),
                 };
                 let layout = time::timeout(DIAL_TIMEOUT, this.ask(&connection)).await;
-                Ok::<_, Failure>((
-                    layout.unwrap_or_else(|_| Err(Failure::unsent(unreachable("no answer"))))?,
-                    connection,
-                ))
+                Ok::<_, Failure>((layout.unwrap_or_else(|_| Err(unreachable("no answer")))?, connection))
             })
         });
         let (layout, connection) = select_ok(attempts).await?.0;
@@ -129,10 +126,13 @@ impl Discovery {
         let from = &connection.address;
         let Some(name) = &self.primary_name else {
             let reply = connection.command("CLUSTER", vec!["SLOTS".into()]).await.map_err(Rejection::into_failure)?;
-            return Layout::of_cluster(reply, from).ok_or_else(|| Failure::unsent("the Cluster has no slots assigned"));
+            return Layout::of_cluster(reply, from)
+                .ok_or_else(|| Failure::unsent(FailureKind::Protocol, "the Cluster has no slots assigned"));
         };
         let reply = connection.command("SENTINEL", vec!["GET-MASTER-ADDR-BY-NAME".into(), name.into()]).await;
         let primary = address(reply.map_err(Rejection::into_failure)?, from);
-        primary.map(Layout::one).ok_or_else(|| Failure::unsent(format!("no primary is named {name:?}")))
+        primary
+            .map(Layout::one)
+            .ok_or_else(|| Failure::unsent(FailureKind::Protocol, format!("no primary is named {name:?}")))
     }
 }

@@ -4,32 +4,26 @@ use bytes::Bytes;
 use fred::types::Value;
 
 use super::{
-    ClockSource,
+    Backend, ClockSource,
     connection::{CLAIM, Connection, DECIDE},
+    grouping::Reach,
     node::Node,
-    rejection::Rejection,
+    rejection::{self, Rejection},
     tag_record,
 };
 use crate::{
     limit::{Limit, MAX_LIMIT, Unit},
     store::{
-        Action, Counter, Failure, Op, Reply, Take,
+        Action, Counter, Failure, FailureKind, Op, Reply, Take,
         batch::{Batch, Step},
     },
 };
 
+/// A probe's counter is new again in each second, so one of these tries may be wasted.
+const PROBE_TRIES: usize = 3;
 const PROBE_LIFE: &[u8] = b"5000";
 /// With two shards, all of these land on the same one once in two thousand million times.
 const PROBE_KEYS: usize = 32;
-
-/// Which keys one script can reach.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
-    AllKeys,
-    OneSlot,
-    OneTag,
-    OneKey,
-}
 
 /// What a node turned out to allow.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +42,7 @@ pub async fn shake(node: &Node, connection: &Connection) -> Result<Abilities, Fa
     // Stores word a refusal of TIME in many ways, so the test is whether leaving it out helps.
     if let Err(failure) = ran.clone()
         && backend.config.clock == ClockSource::Auto
-        && (failure.maybe_charged || failure.cause.contains("NOPERM"))
+        && matches!(failure.kind, FailureKind::Forbidden | FailureKind::Script)
     {
         client_clock = true;
         ran = try_script(node, connection, client_clock).await;
@@ -67,28 +61,44 @@ pub async fn shake(node: &Node, connection: &Connection) -> Result<Abilities, Fa
 
 /// Charges a counter of our own, which fails wherever a call would: on a replica, at `maxmemory`, under a bad ACL.
 /// Returns false for a node of a Cluster that has none of the tags.
-async fn try_script(node: &Node, connection: &Connection, client_clock: bool) -> Result<bool, Failure> {
+pub async fn try_script(node: &Node, connection: &Connection, client_clock: bool) -> Result<bool, Failure> {
     let backend = &node.backend;
     let keys = backend.keys.heads().iter().map(|head| Bytes::from(format!("{head}sluicegate-probe")));
     let mut result = Ok(false);
     for key in keys.filter(|key| node.owns(key)).take(PROBE_KEYS) {
-        let counter = Counter::new(key, Limit::new(MAX_LIMIT, Unit::Second.into()));
-        let mut batch = Batch::default();
-        batch.push([Step::new(&Op::new(counter, Action::Take(Take::new(1))), || backend.now())].into_iter());
-        let arguments = batch.arguments(client_clock.then(|| backend.clock.now()));
-        let reply = connection.eval(&DECIDE, batch.keys.iter(), &arguments, false).await;
-        match reply.map(|reply| Reply::decode(&reply, 1)) {
-            Ok(Some(Reply::Decided(outcomes))) => {
-                backend.saw_time(outcomes[0].now);
-                return Ok(true);
-            }
-            Ok(_) => return Err(Failure::unsent("the script's reply is malformed")),
-            Err(Rejection::ShardDown(failure)) => result = Err(Failure::unsent(failure.cause)),
+        match charge_until_in_use(backend, connection, key, client_clock).await {
+            Ok(()) => return Ok(true),
+            Err(Rejection::Failed(failure)) if failure.kind == FailureKind::ShardDown => result = Err(failure),
             Err(rejection) if rejection.is_elsewhere(backend.is_cluster()) => {}
             Err(rejection) => return Err(rejection.into_failure()),
         }
     }
     result
+}
+
+/// The script writes a window's first charge with PX, and later ones with KEEPTTL. A counter that is found in use
+/// has had both.
+async fn charge_until_in_use(
+    backend: &Backend,
+    connection: &Connection,
+    key: Bytes,
+    client_clock: bool,
+) -> Result<(), Rejection> {
+    let counter = Counter::new(key, Limit::new(MAX_LIMIT, Unit::Second.into()));
+    let mut batch = Batch::default();
+    batch.push([Step::new(&Op::new(counter, Action::Take(Take::new(1))), || backend.now())].into_iter());
+    for _ in 0..PROBE_TRIES {
+        let arguments = batch.arguments(client_clock.then(|| backend.clock.now()));
+        let reply = connection.eval(&DECIDE, batch.keys.iter(), &arguments, false).await?;
+        let Some(Reply::Decided(outcomes)) = Reply::decode(&reply, 1) else {
+            return Err(Rejection::Failed(rejection::malformed()));
+        };
+        backend.saw_time(outcomes[0].now);
+        if outcomes[0].left < MAX_LIMIT as i64 {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// A sharding proxy sends a script to its first key's shard without complaint, where the other keys would count a
@@ -107,18 +117,18 @@ async fn find_reach(prefix: &str, connection: &Connection) -> Result<Reach, Fail
 }
 
 async fn reaches(connection: &Connection, key: impl Fn(usize) -> String) -> Result<bool, Failure> {
+    use FailureKind::{CrossSlot, Protocol, Script, ShardDown};
     let keys: Vec<Bytes> = (0..PROBE_KEYS).map(|i| key(i).into()).collect();
     match connection.eval(&CLAIM, keys.iter(), &[b"1", PROBE_LIFE].map(Bytes::from_static), false).await {
         // Proxies word a refusal in many ways. The reads will miss, and a script with fewer keys is never wrong.
-        Ok(_) | Err(Rejection::ShardDown(_)) => {}
-        Err(Rejection::Failed(failure)) if failure.maybe_charged || failure.cause.contains("CROSSSLOT") => {}
+        Ok(_) | Err(Rejection::Failed(Failure { kind: ShardDown | CrossSlot | Script | Protocol, .. })) => {}
         Err(rejection) => return Err(rejection.into_failure()),
     }
     // A node of a Cluster that was taken for a single Redis redirects some of these.
     let reads = keys.into_iter().map(|key| connection.command("GET", vec![Value::Bytes(key)]));
     futures_util::future::join_all(reads).await.into_iter().try_fold(true, |all, read| match read {
         Ok(value) => Ok(all && !value.is_null()),
-        Err(Rejection::ShardDown(_)) => Ok(false),
+        Err(Rejection::Failed(Failure { kind: ShardDown, .. })) => Ok(false),
         Err(rejection) => Err(rejection.into_failure()),
     })
 }

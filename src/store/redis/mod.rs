@@ -8,6 +8,7 @@ mod client;
 mod config;
 mod connection;
 mod discovery;
+mod grouping;
 mod handshake;
 mod monitor;
 mod node;

@@ -11,11 +11,17 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Backend, tag_record};
-use crate::{address::Address, store::metrics::METRICS};
+use super::Backend;
+use crate::{
+    address::Address,
+    limit::{Micros, SECOND},
+    store::{Failure, FailureKind, metrics::METRICS},
+};
 
 /// Evictions have stopped when there were none for this long.
 const EVICTIONS_QUIET: Duration = Duration::from_secs(60);
+/// Every thread sees a step of a clock. Within this time it is logged once.
+const CLOCK_STEP_QUIET: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Monitor {
@@ -25,11 +31,13 @@ pub struct Monitor {
     connections: AtomicUsize,
     faults: Mutex<BTreeMap<String, Ongoing>>,
     evictions: Mutex<HashMap<Address, Evictions>>,
+    /// When each node's clock was last logged as having stepped back.
+    clock_steps: Mutex<HashMap<Address, Instant>>,
 }
 
 struct Ongoing {
-    /// Each different cause so far, the latest last.
-    causes: Vec<Arc<str>>,
+    /// One of each kind so far, the latest last.
+    causes: Vec<Failure>,
     since: Instant,
     witnesses: usize,
 }
@@ -50,7 +58,11 @@ impl Monitor {
     }
 
     pub fn is_misconfigured(&self) -> bool {
-        self.faults.lock().values().flat_map(|fault| &fault.causes).any(|cause| tag_record::is_mismatch(cause))
+        self.faults
+            .lock()
+            .values()
+            .flat_map(|fault| &fault.causes)
+            .any(|cause| cause.kind == FailureKind::Misconfigured)
     }
 
     pub fn faults(&self) -> Vec<String> {
@@ -74,6 +86,19 @@ impl Monitor {
             tracing::warn!("Redis at {node} has stopped evicting keys");
         }
         seen.total = total;
+    }
+
+    pub(super) fn saw_clock_step_back(&self, node: &Address, by: Micros) {
+        let mut logged = self.clock_steps.lock();
+        logged.retain(|_, at| at.elapsed() < CLOCK_STEP_QUIET);
+        logged.entry(node.clone()).or_insert_with(|| {
+            tracing::warn!(
+                "the clock for Redis at {node} has stepped back by {} s; until it has caught up, windows in use do \
+                 not end and buckets do not refill",
+                by / SECOND
+            );
+            Instant::now()
+        });
     }
 }
 
@@ -121,23 +146,18 @@ pub struct Witness {
 }
 
 impl Witness {
-    /// Bounds the lines for a fault whose wording keeps changing.
-    const MAX_CAUSES: usize = 4;
-
     pub fn new(backend: &Arc<Backend>, subject: String) -> Self {
         Self { backend: backend.clone(), subject, failing: false }
     }
 
-    pub fn failed(&mut self, cause: &Arc<str>) {
+    pub fn failed(&mut self, cause: &Failure) {
         let mut faults = self.backend.monitor.faults.lock();
         let fault = faults.entry(self.subject.clone()).or_insert_with(|| {
             METRICS.faults.inc();
             Ongoing { causes: Vec::new(), since: Instant::now(), witnesses: 0 }
         });
         fault.witnesses += usize::from(!std::mem::replace(&mut self.failing, true));
-        // Redis words one error differently for each script and line, so its first words tell causes apart.
-        let gist = |cause: &str| cause.split(' ').take(3).collect::<String>();
-        if fault.causes.len() < Self::MAX_CAUSES && fault.causes.iter().all(|known| gist(known) != gist(cause)) {
+        if fault.causes.iter().all(|known| known.kind != cause.kind) {
             fault.causes.push(cause.clone());
             tracing::warn!("{} is failing: {cause}", self.subject);
         }

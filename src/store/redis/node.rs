@@ -15,14 +15,19 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Backend,
     connection::{Connection, DIAL_TIMEOUT},
-    handshake::{self, Abilities, Reach},
+    grouping::{Grouping, Reach},
+    handshake::{self, Abilities},
     monitor::{Connected, Witness},
     queue::{Again, Queue, Verdict},
     rejection,
     router::{Router, jittered},
     session::{self, End, TICK},
 };
-use crate::{address::Address, store::Failure};
+use crate::{
+    address::Address,
+    limit::{Micros, SECOND},
+    store::Failure,
+};
 
 const REDIAL: Duration = Duration::from_millis(400);
 /// The least time from one dial to the next.
@@ -44,7 +49,9 @@ pub struct Node {
     pub backend: Arc<Backend>,
     pub router: Weak<Router>,
     pub retired: CancellationToken,
-    reach: Mutex<Reach>,
+    pub grouping: Grouping,
+    /// The time in the latest reply, and when that came.
+    latest_time: Mutex<(Micros, Instant)>,
 }
 
 impl Node {
@@ -53,7 +60,12 @@ impl Node {
             address,
             queue: Queue::default(),
             link: watch::Sender::new(Link::Dialling),
-            reach: Mutex::new(if backend.is_cluster() { Reach::OneSlot } else { Reach::OneKey }),
+            // Until a probe has shown more.
+            grouping: Grouping::new(
+                backend.keys.prefix(),
+                if backend.is_cluster() { Reach::OneSlot } else { Reach::OneKey },
+            ),
+            latest_time: Mutex::new((0, Instant::now())),
             backend: backend.clone(),
             router,
             retired: CancellationToken::new(),
@@ -68,9 +80,15 @@ impl Node {
         node
     }
 
-    /// Until a probe has shown more, one key.
-    pub fn reach(&self) -> Reach {
-        *self.reach.lock()
+    /// Takes the time from a reply. Only a script that was sent after the latest reply came must have a later one.
+    pub fn saw_time(&self, time: Micros, sent: Instant, received: Instant) {
+        let mut latest = self.latest_time.lock();
+        if sent >= latest.1 {
+            if latest.0 > time + SECOND {
+                self.backend.monitor.saw_clock_step_back(&self.address, latest.0 - time);
+            }
+            *latest = (time, received);
+        }
     }
 
     pub fn is_down(&self) -> bool {
@@ -106,7 +124,7 @@ impl Node {
                     (failure, jittered(REDIAL))
                 }
             };
-            witness.failed(&failure.cause);
+            witness.failed(&failure);
             self.suspect();
             time::sleep_until(dialled + pause).await;
         }
@@ -136,7 +154,7 @@ impl Node {
     async fn connect(&self) -> Result<(Arc<Connection>, Abilities), Failure> {
         let config = &self.backend.config;
         let connection = Connection::dial(config, &self.address, &config.login, config.database).await?;
-        let silence = |_| Err(Failure::unsent(rejection::silence()));
+        let silence = |_| Err(rejection::silence());
         let abilities =
             time::timeout(DIAL_TIMEOUT, handshake::shake(self, &connection)).await.unwrap_or_else(silence)?;
         Ok((Arc::new(connection), abilities))
@@ -147,7 +165,7 @@ impl Node {
             return End::Retired;
         }
         let _connected = Connected::new(&self.backend.monitor);
-        *self.reach.lock() = abilities.reach;
+        self.grouping.reset(abilities.reach);
         self.queue.open();
         self.link.send_replace(Link::Up(connection.clone()));
         if let Some(router) = self.router.upgrade().filter(|_| abilities.proven) {

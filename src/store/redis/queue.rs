@@ -11,11 +11,12 @@ use tokio::{
     time::Instant,
 };
 
+use super::grouping::Lane;
 use crate::{
     address::Address,
     limit::Micros,
     store::{
-        Failure, Outcome,
+        Failure, FailureKind, Outcome,
         batch::{Batch, Step},
         metrics::METRICS,
     },
@@ -25,14 +26,6 @@ use crate::{
 const MAX_WAITING: usize = 20_000;
 /// The most steps sent at once.
 const MAX_ROUND: usize = 1_024;
-
-/// Requests may share a script if their lanes are equal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Lane {
-    pub keys: u64,
-    /// The script follows an ASK.
-    pub asking: bool,
-}
 
 /// The steps of one call that one script can reach.
 pub struct Request {
@@ -101,7 +94,10 @@ impl Queue {
         }
         if state.waiting_steps + request.steps.len() > MAX_WAITING {
             METRICS.queue_full.inc();
-            let _ = request.reply.send(Verdict::Failed(Failure::unsent("too many calls are waiting for Redis")));
+            let _ = request.reply.send(Verdict::Failed(Failure::unsent(
+                FailureKind::Overloaded,
+                "too many calls are waiting for Redis",
+            )));
             return;
         }
         if state.alarm.is_none_or(|alarm| request.deadline < alarm) {
@@ -225,5 +221,9 @@ fn turn_away(request: Request, verdict: &Verdict) {
 
 fn time_out(reply: oneshot::Sender<Verdict>, maybe_charged: bool) {
     METRICS.timeouts.inc();
-    let _ = reply.send(Verdict::Failed(Failure { cause: "Redis did not answer in time".into(), maybe_charged }));
+    let _ = reply.send(Verdict::Failed(Failure {
+        kind: FailureKind::Timeout,
+        cause: "Redis did not answer in time".into(),
+        maybe_charged,
+    }));
 }

@@ -2,22 +2,14 @@
 
 use fred::error::{Error, ErrorKind};
 
-use crate::{address::Address, store::Failure};
+use crate::{
+    address::Address,
+    store::{Failure, FailureKind},
+};
 
-/// Errors that Redis gives before anything is written. After any other, nobody knows.
-const BEFORE_ANY_WRITE: [&str; 11] = [
-    "OOM ",
-    "READONLY ",
-    "LOADING ",
-    "MASTERDOWN ",
-    "CLUSTERDOWN ",
-    "NOREPLICAS ",
-    "MISCONF ",
-    "BUSY ",
-    "NOAUTH ",
-    "NOPERM ",
-    "CROSSSLOT ",
-];
+/// The codes with which a node refuses all writes. Redis gives them before anything is written.
+const NODE_ERRORS: [&str; 8] =
+    ["OOM ", "READONLY ", "LOADING ", "MASTERDOWN ", "CLUSTERDOWN ", "NOREPLICAS ", "MISCONF ", "BUSY "];
 
 #[derive(Debug)]
 pub enum Rejection {
@@ -29,8 +21,6 @@ pub enum Rejection {
     Ask(Address),
     /// The script's slot is on the move, and its keys are not all in one place.
     TryAgain,
-    /// A proxy cannot reach the shard that has these keys.
-    ShardDown(Failure),
     Failed(Failure),
 }
 
@@ -50,12 +40,7 @@ impl Rejection {
             "ASK" if let Some((_, to)) = redirection() => Self::Ask(to),
             // A key of a moving slot expired between Redis's check of the script and the script's read.
             _ if reply.contains("attempted to access a non local key") => Self::TryAgain,
-            _ if reply.contains("no upstream host") => Self::ShardDown(Failure::unsent(shard_down(reply))),
-            "upstream" => Self::ShardDown(Failure::unknown(shard_down(reply))),
-            _ => Self::Failed(Failure {
-                cause: describe(reply).into(),
-                maybe_charged: !BEFORE_ANY_WRITE.iter().any(|code| reply.contains(code)),
-            }),
+            _ => Self::Failed(classify(reply)),
         }
     }
 
@@ -63,81 +48,91 @@ impl Rejection {
     pub fn is_elsewhere(&self, cluster: bool) -> bool {
         match self {
             Self::Moved { .. } | Self::Ask(_) | Self::TryAgain => cluster,
-            Self::ShardDown(_) => true,
-            Self::NoScript | Self::Failed(_) => false,
+            Self::Failed(failure) => failure.kind == FailureKind::ShardDown,
+            Self::NoScript => false,
         }
     }
 
     /// For when there is nowhere else to go.
     pub fn into_failure(self) -> Failure {
         match self {
-            Self::Failed(failure) | Self::ShardDown(failure) => failure,
-            Self::NoScript => Failure::unsent("the script is not loaded"),
-            Self::Moved { .. } | Self::Ask(_) | Self::TryAgain => {
-                Failure::unsent("it redirects to another node, as Cluster does; is REDIS_TYPE=cluster missing?")
-            }
+            Self::Failed(failure) => failure,
+            Self::NoScript => Failure::unsent(FailureKind::Protocol, "the script is not loaded"),
+            Self::Moved { .. } | Self::Ask(_) | Self::TryAgain => Failure::unsent(
+                FailureKind::Node("MOVED "),
+                "it redirects to another node, as Cluster does; is REDIS_TYPE=cluster missing?",
+            ),
         }
     }
 }
 
-pub const WRONG_NAME: &str = "its certificate is for another name; see REDIS_TLS_SERVER_NAME";
-
-/// Every way of not reaching a node starts alike, so that an outage is logged as one cause.
-pub fn unreachable(how: &str) -> String {
-    format!("cannot be reached: {how}")
+pub fn unreachable(how: &str) -> Failure {
+    Failure::unsent(FailureKind::Unreachable, format!("cannot be reached: {how}"))
 }
 
-pub fn closed() -> String {
+pub fn closed() -> Failure {
     unreachable("the connection was closed")
 }
 
-pub fn silence() -> String {
+pub fn silence() -> Failure {
     unreachable("no answer for more than a second")
 }
 
-fn shard_down(reply: &str) -> String {
-    format!("a shard behind the proxy is down: {reply}")
+pub fn malformed() -> Failure {
+    Failure::uncertain(FailureKind::Protocol, "the script's reply is malformed")
 }
 
-/// Words an error of fred's. Of an I/O or TLS error, fred keeps only the debugging form.
-pub fn describe_error(error: &Error) -> String {
+/// Reads an error of fred's. Of an I/O or TLS error, fred keeps only the debugging form.
+pub fn of_client(error: &Error) -> Failure {
+    use FailureKind::{CertificateName, Tls};
     let details = error.details();
     let tls = [
-        ("NotValidForName", WRONG_NAME),
-        ("UnknownIssuer", "its certificate is from an unknown authority; see REDIS_TLS_CACERT"),
-        ("Expired", "a certificate has expired"),
-        ("UnsupportedCertVersion", "its certificate is X.509 version 1; issue it again as version 3"),
-        ("CaUsedAsEndEntity", "its certificate is an authority's own; list it in REDIS_TLS_CACERT"),
-        ("InvalidCertificate", "its certificate is not valid"),
-        ("CertificateRequired", "it requires a client certificate; see REDIS_TLS_CLIENT_CERT"),
-        ("UnknownCA", "it does not trust our client certificate"),
-        ("InvalidMessage", "it does not speak TLS; see REDIS_TLS"),
+        ("NotValidForName", CertificateName, "its certificate is for another name; see REDIS_TLS_SERVER_NAME"),
+        ("UnknownIssuer", Tls, "its certificate is from an unknown authority; see REDIS_TLS_CACERT"),
+        ("Expired", Tls, "a certificate has expired"),
+        ("UnsupportedCertVersion", Tls, "its certificate is X.509 version 1; issue it again as version 3"),
+        ("CaUsedAsEndEntity", Tls, "its certificate is an authority's own; list it in REDIS_TLS_CACERT"),
+        ("InvalidCertificate", Tls, "its certificate is not valid"),
+        ("CertificateRequired", Tls, "it requires a client certificate; see REDIS_TLS_CLIENT_CERT"),
+        ("UnknownCA", Tls, "it does not trust our client certificate"),
+        ("InvalidMessage", Tls, "it does not speak TLS; see REDIS_TLS"),
     ];
     match error.kind() {
         ErrorKind::Canceled => closed(),
-        ErrorKind::IO | ErrorKind::Tls => match tls.iter().find(|(word, _)| details.contains(word)) {
-            Some((_, cause)) => (*cause).to_owned(),
+        ErrorKind::IO | ErrorKind::Tls => match tls.iter().find(|(word, ..)| details.contains(word)) {
+            Some(&(_, kind, cause)) => Failure::unsent(kind, cause),
             None => unreachable(details.rsplit('"').nth(1).unwrap_or(details)),
         },
-        _ => describe(details),
+        _ => classify(details),
     }
 }
 
-/// An error's text without the arguments that Redis echoes, which may be a password, and with a likely cause.
-fn describe(error: &str) -> String {
-    let error = error.split(", with args beginning").next().unwrap_or(error);
-    let hints = [
-        ("WRONGPASS", "check the user and password"),
-        ("NOAUTH", "set REDIS_AUTH or REDIS_AUTH_FILE"),
-        ("OOM ", "Redis is at maxmemory"),
-        ("READONLY", "this node is a replica"),
-        ("NOPERM", "the ACL lacks a command or key pattern"),
-        ("can't run this command", "the ACL lacks a command"),
-    ];
-    match hints.iter().find(|(code, _)| error.contains(code)) {
-        Some((_, hint)) => format!("{error} ({hint})"),
-        None => error.to_owned(),
+/// Reads an error reply. The arguments that Redis echoes are cut, since one may be a password.
+fn classify(reply: &str) -> Failure {
+    use FailureKind::*;
+    let reply = reply.split(", with args beginning").next().unwrap_or(reply);
+    // Redis 6 puts words of its own before the code of an error in a script.
+    let node_error = NODE_ERRORS.into_iter().find(|code| reply.contains(code));
+    let has = |words| reply.contains(words);
+    if has("permissions to access") || has("can't access") {
+        // Some versions quote the key, which may hold a caller's secret. Inside a script, others may have been written.
+        return Failure { kind: Forbidden, cause: "the ACL forbids a key".into(), maybe_charged: !has("NOPERM ") };
     }
+    let (kind, maybe_charged, hint) = match node_error {
+        Some(code @ "OOM ") => (Node(code), false, " (Redis is at maxmemory)"),
+        Some(code @ "READONLY ") => (Node(code), false, " (this node is a replica)"),
+        Some(code) => (Node(code), false, ""),
+        None if has("WRONGPASS") => (Login, false, " (check the user and password)"),
+        None if has("NOAUTH ") => (Login, false, " (set REDIS_AUTH or REDIS_AUTH_FILE)"),
+        None if has("NOPERM ") => (Forbidden, false, " (the ACL lacks a command)"),
+        None if has("can't run this command") => (Forbidden, true, " (the ACL lacks a command)"),
+        None if has("CROSSSLOT ") => (CrossSlot, false, ""),
+        None if has("no upstream host") => (ShardDown, false, " (a shard behind the proxy is down)"),
+        None if reply.starts_with("upstream ") => (ShardDown, true, " (a shard behind the proxy is down)"),
+        None if has("ERR syntax error") => (Misconfigured, true, " (scripts need SET with KEEPTTL, from Redis 6.0)"),
+        None => (Script, true, ""),
+    };
+    Failure { kind, cause: format!("{reply}{hint}").into(), maybe_charged }
 }
 
 impl Address {
@@ -177,8 +172,10 @@ mod tests {
     }
 
     #[test]
-    fn echoed_arguments_are_cut() {
+    fn echoed_arguments_and_keys_are_cut() {
         let reply = "ERR unknown command 'AUTH', with args beginning with: 'secret'";
-        assert_eq!(describe(reply), "ERR unknown command 'AUTH'");
+        assert_eq!(&*classify(reply).cause, "ERR unknown command 'AUTH'");
+        let reply = "NOPERM User a has no permissions to access the '{3}api:token=secret:f1h' key";
+        assert_eq!(&*classify(reply).cause, "the ACL forbids a key");
     }
 }

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     address::Address,
-    store::{Failure, keys::SLOTS},
+    store::{Failure, FailureKind, keys::SLOTS},
 };
 
 /// How often the layout is asked for while something is down, and from Sentinel at all times.
@@ -70,7 +70,7 @@ impl Router {
                 routes: Mutex::new(Routes {
                     nodes: Vec::new(),
                     owners: vec![None; if backend.is_cluster() { SLOTS } else { 1 }],
-                    unowned: Failure::unsent("Redis's nodes are not known yet"),
+                    unowned: Failure::unsent(FailureKind::Unreachable, "Redis's nodes are not known yet"),
                 }),
                 refresh,
                 looked: watch::Sender::new(discovery.is_none()),
@@ -167,7 +167,7 @@ impl Router {
             let index = self.index_of(&mut routes, owner);
             routes.owners[slots.clone()].fill(Some(index));
         }
-        routes.unowned = Failure::unsent("no node of the Cluster serves this counter's slot");
+        routes.unowned = Failure::unsent(FailureKind::Unreachable, "no node of the Cluster serves this counter's slot");
     }
 
     fn is_troubled(&self) -> bool {
@@ -194,8 +194,9 @@ async fn follow(mut discovery: Discovery, backend: Arc<Backend>, router: Weak<Ro
                 witness.ended("has recovered");
             }
             Err(failure) => {
-                router.routes.lock().unowned = Failure::unsent(format!("{}: {failure}", discovery.subject()));
-                witness.failed(&failure.cause);
+                router.routes.lock().unowned =
+                    Failure::unsent(failure.kind, format!("{}: {failure}", discovery.subject()));
+                witness.failed(failure);
             }
         }
         router.looked.send_replace(true);

@@ -7,14 +7,14 @@ use tokio::time::{self, Instant, MissedTickBehavior};
 
 use super::{
     connection::Connection,
-    handshake::Abilities,
+    handshake::{self, Abilities},
     monitor::Witness,
     node::Node,
     rejection,
     round::{self, Trouble},
     tag_record,
 };
-use crate::store::Failure;
+use crate::store::{Failure, FailureKind};
 
 /// Silence is counted in ticks, not by the clock, so that a pause of this process is not blamed on Redis.
 pub const TICK: Duration = Duration::from_millis(250);
@@ -53,6 +53,8 @@ pub async fn run(node: &Arc<Node>, connection: Arc<Connection>, abilities: Abili
     ticker.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut ticks, mut sound_ticks, mut quiet_ticks) = (0_u32, 0, 0);
     let (mut last_sent, mut round_trip) = (Instant::now(), SLOW);
+    let mut keys_witness = Witness::new(&node.backend, format!("a group of keys in Redis at {}", node.address));
+    let mut key_error = None;
     let end = loop {
         let waiting = node.queue.waiting_steps();
         let may_send = waiting > 0 && rounds.len() < MAX_ROUNDS;
@@ -74,23 +76,28 @@ pub async fn run(node: &Arc<Node>, connection: Arc<Connection>, abilities: Abili
                 Ok(time) => (quiet_ticks, round_trip) = (0, time),
                 Err(Trouble::Shard(failure)) => {
                     (quiet_ticks, sound_ticks) = (0, 0);
-                    witness.failed(&failure.cause);
+                    witness.failed(&failure);
                 }
+                Err(Trouble::Keys(failure)) => (quiet_ticks, key_error) = (0, Some(failure)),
                 Err(Trouble::Node(failure)) if connection.is_closed() => break End::Closed(failure),
                 Err(Trouble::Node(failure)) => break End::Down(failure),
             },
             () = node.queue.arrival() => {}
             () = async { time::sleep_until(overdue).await }, if may_send && round_trip >= SLOW => {}
             Some(result) = probes.next() => match result {
-                Ok(()) => quiet_ticks = 0,
+                Ok(key_error) => {
+                    quiet_ticks = 0;
+                    if let Some(failure) = key_error { keys_witness.failed(&failure); }
+                }
+                Err(failure) if connection.is_closed() => break End::Closed(failure),
                 Err(failure) => break End::Down(failure),
             },
-            () = &mut closed => break End::Closed(Failure::unsent(rejection::closed())),
+            () = &mut closed => break End::Closed(rejection::closed()),
             () = &mut retired => break End::Retired,
             _ = ticker.tick() => {
                 quiet_ticks += 1;
                 if quiet_ticks > SILENT_TICKS {
-                    break End::Down(Failure::unsent(rejection::silence()));
+                    break End::Down(rejection::silence());
                 } else if quiet_ticks > SUSPECT_TICKS {
                     node.suspect();
                 } else if sound_ticks < PROVEN_TICKS {
@@ -99,8 +106,11 @@ pub async fn run(node: &Arc<Node>, connection: Arc<Connection>, abilities: Abili
                     witness.ended("has recovered");
                 }
                 let inspect = ticks.is_multiple_of(INSPECTION_TICKS);
-                if probes.is_empty() && (inspect || quiet_ticks >= SUSPECT_TICKS) {
-                    probes.push(probe(node, &connection, inspect));
+                if probes.is_empty() && (inspect || key_error.is_some() || quiet_ticks >= SUSPECT_TICKS) {
+                    probes.push(probe(node, &connection, abilities, inspect, key_error.take()));
+                }
+                if node.grouping.expire() {
+                    keys_witness.ended("has recovered");
                 }
                 ticks = ticks.wrapping_add(1);
             }
@@ -113,10 +123,22 @@ pub async fn run(node: &Arc<Node>, connection: Arc<Connection>, abilities: Abili
 
 /// Any reply shows that the node is alive, even an ACL's refusal. An inspection also looks for evictions, and at the
 /// record of the hash tags, which a flush may have removed.
-async fn probe(node: &Node, connection: &Connection, inspect: bool) -> Result<(), Failure> {
-    if !inspect {
+///
+/// After a `key_error`, a key of our own shows whose fault it is. It is given back if the node is well.
+async fn probe(
+    node: &Node,
+    connection: &Connection,
+    abilities: Abilities,
+    inspect: bool,
+    key_error: Option<Failure>,
+) -> Result<Option<Failure>, Failure> {
+    if key_error.is_some() {
+        handshake::try_script(node, connection, abilities.client_clock).await?;
+    } else if !inspect {
         let _ = connection.command("PING", Vec::new()).await;
-        return Ok(());
+    }
+    if !inspect {
+        return Ok(key_error);
     }
     if let Ok(info) = connection.command("INFO", vec!["stats".into()]).await
         && let Some(info) = info.as_str()
@@ -124,8 +146,8 @@ async fn probe(node: &Node, connection: &Connection, inspect: bool) -> Result<()
     {
         node.backend.monitor.saw_evictions(&node.address, total);
     }
-    tag_record::check(node, connection).await.or_else(|failure| match tag_record::is_mismatch(&failure.cause) {
-        true => Err(failure),
-        false => Ok(()),
-    })
+    match tag_record::check(node, connection).await {
+        Err(failure) if failure.kind == FailureKind::Misconfigured => Err(failure),
+        _ => Ok(key_error),
+    }
 }

@@ -8,22 +8,17 @@ use super::{
     connection::{CLAIM, Connection},
     node::Node,
 };
-use crate::store::{Failure, KeySpace};
+use crate::store::{Failure, FailureKind, KeySpace};
 
 const NAME: &str = "sluicegate-hash-tags";
 /// 250 years in milliseconds, which is longer than any counter lives.
 const LIFE: &[u8] = b"7884000000000";
-const MISMATCH: &str = "its counters are spread over";
 
 /// The keys that can hold the record. In Cluster each primary keeps it under the first of 16 tags that it owns, so
 /// that no node's check depends on another node. These tags are the same whatever the recorded number is.
 pub fn keys(prefix: &str, cluster: bool) -> Vec<Bytes> {
     let heads = if cluster { KeySpace::new(prefix, 16).heads().to_vec() } else { vec![prefix.to_owned()] };
     heads.into_iter().map(|head| (head + NAME).into()).collect()
-}
-
-pub fn is_mismatch(cause: &str) -> bool {
-    cause.starts_with(MISMATCH)
 }
 
 /// Records our number unless the node has one, and fails if it has another.
@@ -36,11 +31,14 @@ pub async fn check(node: &Node, connection: &Connection) -> Result<(), Failure> 
         Err(rejection) => Err(rejection),
     };
     match recorded {
-        Ok(recorded) if recorded != ours => Err(Failure::unsent(format!(
-            "{MISMATCH} {} hash tags, but REDIS_HASH_TAGS is {ours}. Use the same number, or stop every replica and \
-             delete the keys that end in {NAME} to start all counts afresh",
-            recorded.escape_ascii()
-        ))),
+        Ok(recorded) if recorded != ours => Err(Failure::unsent(
+            FailureKind::Misconfigured,
+            format!(
+                "its counters are spread over {} hash tags, but REDIS_HASH_TAGS is {ours}. Use the same number, or stop \
+             every replica and delete the keys that end in {NAME} to start all counts afresh",
+                recorded.escape_ascii()
+            ),
+        )),
         Err(rejection) if !rejection.is_elsewhere(node.backend.is_cluster()) => Err(rejection.into_failure()),
         _ => Ok(()),
     }

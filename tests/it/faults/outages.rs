@@ -1,6 +1,7 @@
 //! One Redis that is absent, frozen, slow, cut off or demoted.
 
 use std::{
+    cell::Cell,
     env,
     time::{Duration, Instant},
 };
@@ -185,6 +186,31 @@ async fn connections_dropped_under_load_charge_nothing_twice() {
     })
     .await;
     assert!(traffic.finish().await.iter().all(|account| account.forgotten == 0));
+}
+
+#[tokio::test]
+async fn calls_on_a_killed_connection_fail_at_once() {
+    let redis = Redis::start().await;
+    let server = server().await.redis(&redis).start().await;
+    let (client, stop) = (server.client(), Cell::new(false));
+    let callers = join_all((0..64).map(async |caller| {
+        while !stop.get() {
+            client.verdict(format!("caller=no{caller}")).await;
+        }
+    }));
+    let kills = async {
+        for _ in 0..60 {
+            eventually("a connection", async || redis.query::<u32>(&["CLIENT", "KILL", "USER", "default"]) > 0).await;
+            sleep(Duration::from_millis(30)).await;
+        }
+        stop.set(true);
+    };
+    tokio::join!(callers, kills);
+
+    let metrics = server.metrics().await;
+    let failures = |cause| metrics.sum("sluicegate_store_failures_total", &[("cause", cause)]);
+    assert!(failures("error") > 0.0, "no call was in flight");
+    assert_eq!(failures("timeout"), 0.0, "a call waited out its deadline");
 }
 
 #[tokio::test]
