@@ -1,14 +1,10 @@
 //! Long work beside the calls. The kernel lets a busy thread finish its time slice, whatever its nice value, so on a
 //! core that they share it would keep a call waiting for milliseconds.
 
-mod spare;
-
 use std::{
     thread,
     time::{Duration, Instant},
 };
-
-pub use self::spare::SpareTime;
 
 /// About 50 µs of work on metrics.
 const ITEMS_PER_TURN: usize = 32;

@@ -19,7 +19,7 @@ const BACKUP_ENDINGS: [&str; 8] = ["~", "#", ".bak", ".orig", ".rej", ".swp", ".
 /// A file's text, or why it could not be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct File {
-    name: String,
+    path: PathBuf,
     text: Result<String, Unreadable>,
 }
 
@@ -147,11 +147,13 @@ impl File {
                 }
             })
         });
-        Self { name: path.display().to_string(), text }
+        Self { path: path.to_owned(), text }
     }
 
-    pub fn could_not_be_opened(&self) -> bool {
+    /// Whether the system failed to read the file, and would now. It costs one byte's read to tell.
+    pub fn has_recovered(&self) -> bool {
         matches!(self.text, Err(Unreadable { may_pass: true, .. }))
+            && fs::File::open(&self.path).and_then(|mut file| file.read(&mut [0])).is_ok()
     }
 
     pub fn add_as_overlay(&self, builder: &mut Builder) {
@@ -159,9 +161,10 @@ impl File {
     }
 
     fn add(&self, builder: &mut Builder, add: fn(&mut Builder, &str, &str)) {
+        let name = self.path.display().to_string();
         match &self.text {
-            Ok(text) => add(builder, &self.name, text),
-            Err(Unreadable { line, cause, .. }) => builder.add_error(&self.name, *line, cause),
+            Ok(text) => add(builder, &name, text),
+            Err(Unreadable { line, cause, .. }) => builder.add_error(&name, *line, cause),
         }
     }
 }

@@ -7,7 +7,6 @@ use std::{
 };
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
 use super::{
@@ -16,7 +15,6 @@ use super::{
     watch::{LOOK_EVERY, Watch},
 };
 use crate::{
-    background::SpareTime,
     rules::{
         Builder, Current, Problems, Rules,
         files::{self, File},
@@ -69,7 +67,6 @@ pub struct Loader {
     in_force: Inputs,
     /// Replaced rules, held until no call uses them, so that no call has to free them.
     retired: Vec<Arc<Rules>>,
-    spare_time: SpareTime,
 }
 
 impl Loader {
@@ -88,7 +85,6 @@ impl Loader {
             latest: Inputs { rules: path.map(read_rules), overlay: overlay.map(read_overlay) },
             in_force: Inputs::default(),
             retired: Vec::new(),
-            spare_time: SpareTime::default(),
         };
         loader.install(loader.latest.build(loader.merge_domains)?, loader.latest.clone());
         Ok(loader)
@@ -104,7 +100,7 @@ impl Loader {
                 Ok(Delivery { resources, verdict }) => drop(verdict.send(self.receive(resources))),
                 Err(mpsc::RecvTimeoutError::Timeout) => {
                     self.look();
-                    self.free_retired();
+                    self.retired.retain(|rules| Arc::strong_count(rules) > 1);
                     next_look = Instant::now() + LOOK_EVERY;
                 }
                 Err(mpsc::RecvTimeoutError::Disconnected) => return,
@@ -121,21 +117,18 @@ impl Loader {
     }
 
     fn look(&mut self) {
-        let read = |path: &Path| {
-            let path = path.to_owned();
-            self.spare_time.run(move || read_rules(&path))
-        };
-        let rules = self.rules_watch.as_mut().and_then(|watch| watch.look(read));
+        // A read can fail for a reason that passes without the file changing, such as a lack of file descriptors.
+        if matches!(self.latest.rules.as_deref(), Some(Input::Files(_, files)) if files.iter().any(File::has_recovered))
+        {
+            self.rules_watch.iter_mut().for_each(Watch::retry);
+        }
+        if self.latest.overlay.as_deref().is_some_and(File::has_recovered) {
+            self.overlay_watch.iter_mut().for_each(Watch::retry);
+        }
+        let rules = self.rules_watch.as_mut().and_then(|watch| watch.look(read_rules));
         let overlay = self.overlay_watch.as_mut().and_then(|watch| watch.look(read_overlay));
         if rules.is_none() && overlay.is_none() {
             return;
-        }
-        // A read can fail for a reason that passes without the file changing, such as a lack of file descriptors.
-        if matches!(rules.as_deref(), Some(Input::Files(_, files)) if files.iter().any(File::could_not_be_opened)) {
-            self.rules_watch.iter_mut().for_each(Watch::retry);
-        }
-        if overlay.as_deref().is_some_and(File::could_not_be_opened) {
-            self.overlay_watch.iter_mut().for_each(Watch::retry);
         }
         let latest = self.latest.clone();
         self.reload(Inputs { rules: rules.or(latest.rules), overlay: overlay.or(latest.overlay) });
@@ -162,9 +155,7 @@ impl Loader {
 
     /// Builds rules from the inputs and, if they have no mistake, puts them in force.
     fn enforce(&mut self, inputs: Inputs) -> Result<(), Problems> {
-        let (input, merge_domains) = (inputs.clone(), self.merge_domains);
-        let rules = self.spare_time.run(move || input.build(merge_domains))?;
-        self.install(rules, inputs);
+        self.install(inputs.build(self.merge_domains)?, inputs);
         Ok(())
     }
 
@@ -174,15 +165,6 @@ impl Loader {
             let rules = Arc::new(rules);
             self.retired.extend(self.current.swap(Some(rules.clone())));
             self.announce(&rules);
-        }
-    }
-
-    fn free_retired(&mut self) {
-        let unused: Vec<_> = self.retired.extract_if(.., |rules| Arc::strong_count(rules) == 1).collect();
-        if !unused.is_empty() {
-            // The work may run twice, and the first to come does it.
-            let unused = Arc::new(Mutex::new(unused));
-            self.spare_time.run(move || unused.try_lock().into_iter().for_each(|mut unused| unused.clear()));
         }
     }
 

@@ -1,6 +1,7 @@
 //! Rules that change under a running server.
 
 pub mod control_plane;
+mod cost;
 mod files;
 mod xds;
 

@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     thread,
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -110,6 +111,14 @@ impl Process {
 
     pub async fn wait_for_log(&self, text: &str) {
         self.wait_until(&format!("{text:?} in the log"), async || self.logged(text) > 0).await;
+    }
+
+    /// What all its threads have used so far, to a hundredth of a second.
+    pub fn cpu_time(&self) -> Duration {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        let ticks: u64 = user_and_system.map(|ticks| ticks.parse::<u64>().unwrap()).sum();
+        Duration::from_millis(ticks * 1_000 / rustix::param::clock_ticks_per_second())
     }
 
     pub fn resident_bytes(&self) -> u64 {
