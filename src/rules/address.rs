@@ -8,10 +8,19 @@ use sha2::{Digest, Sha256};
 /// A longer list of networks is cut short in its name, which goes into keys and metric labels.
 const NAMED_IN_FULL: usize = 4;
 
+/// Reads an address as proxies forward it: alone, or with a port, brackets, an IPv6 zone or spaces, which are dropped.
 pub fn parse(value: &[u8]) -> Option<IpAddr> {
-    const LONGEST: usize = "0000:0000:0000:0000:0000:ffff:255.255.255.255".len();
-    let text = str::from_utf8(Some(value).filter(|value| value.len() <= LONGEST)?).ok()?;
-    Some(text.parse::<IpAddr>().ok()?.to_canonical())
+    const LONGEST: usize = 128;
+    let text = str::from_utf8(Some(value).filter(|value| value.len() <= LONGEST)?).ok()?.trim_ascii();
+    let is_port = |port: &str| port.parse::<u16>().is_ok();
+    let host = match text.strip_prefix('[') {
+        Some(rest) => {
+            rest.split_once(']').filter(|(_, end)| end.is_empty() || end.strip_prefix(':').is_some_and(is_port))?.0
+        }
+        None => text.split_once(':').filter(|(_, port)| is_port(port)).map_or(text, |(host, _)| host),
+    };
+    let host = host.split_once('%').filter(|(host, _)| host.contains(':')).map_or(host, |(host, _)| host);
+    Some(host.parse::<IpAddr>().ok()?.to_canonical())
 }
 
 /// Reads `10.0.0.0/8`, or an address alone. Bits past the prefix are kept.

@@ -66,6 +66,27 @@ fn values_are_counted_by_pattern_or_network_when_asked() {
 }
 
 #[test]
+fn an_address_counts_as_itself_however_a_proxy_writes_it() {
+    let rules = load(
+        "- {key: a, cidr: [203.0.113.0/24, '2001:db8::/32'], exempt: true}\n- {key: b, ipv4_prefix: 32, exempt: true}",
+    );
+    for (network, forms) in [
+        ("203.0.113.9/32", ["203.0.113.9:50001", "203.0.113.9:50002", "%20203.0.113.9", "[::ffff:203.0.113.9]:1"]),
+        ("2001:db8::9/128", ["[2001:db8::9]:50001", "[2001:DB8::9]", "2001:db8::9%25eth0", "[2001:db8::9%252]:80"]),
+    ] {
+        for descriptor in forms.iter().flat_map(|form| [format!("a={form}"), format!("b={form}")]) {
+            let counted = find(&rules, &descriptor).map(|found| found.counted[0]);
+            assert_eq!(counted, Some(Counted::Network(network.parse().unwrap())), "{descriptor}");
+        }
+    }
+    for other in
+        ["203.0.113.9:", "203.0.113.9:x", "203.0.113.9:65536", "[2001:db8::9", "[2001:db8::9]x", "203.0.113.9%25x"]
+    {
+        assert!(find(&rules, &format!("a={other}")).is_none(), "{other}");
+    }
+}
+
+#[test]
 fn long_lists_of_networks_have_short_and_distinct_names() {
     let list = |last| (0..200).chain([last]).map(|n| format!("10.0.{n}.0/24")).collect::<Vec<_>>().join(",");
     let name = |last| load(&format!("- {{key: a, cidr: [{}], exempt: true}}", list(last))).all()[0].path_text();
