@@ -4,11 +4,13 @@
 //! applies the overlay, and makes the immutable `Rules` that calls are matched against.
 
 mod address;
+mod budget;
 mod build;
 mod explanation;
 pub mod files;
 mod patterns;
 mod problem;
+mod regex;
 mod rule;
 pub mod spec;
 mod trace;
@@ -17,6 +19,7 @@ mod view;
 mod wildcard;
 mod yaml;
 
+pub use budget::{Budget, TooCostly};
 pub use build::{Builder, MAX_DESCRIPTORS};
 pub use explanation::{CounterView, Explained, Explanation};
 pub use problem::{Problem, Problems, Severity, printable};

@@ -4,9 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     RuleView, Rules,
+    budget::{Budget, TooCostly},
+    patterns::NodeId,
     problem::{nearest, quote},
     rule::path_text,
-    tree::{NodeId, Probe, Tree},
+    tree::{Probe, Tree},
 };
 use crate::{
     call::{Descriptor, Entry},
@@ -47,14 +49,21 @@ impl Rules {
             return Trace { miss: Some(self.unknown_domain(&String::from_utf8_lossy(domain))), ..Trace::default() };
         };
         let tree = &*self.tree;
-        let path = tree.walk(root, entries);
+        let (path, outcome) = tree.walk(root, entries);
         let steps = path[1..].iter().zip(entries).map(|(&node, entry)| Step {
             entry: entry_text(entry),
             level: tree.nodes[node].level.to_string(),
             source: tree.source(node),
         });
-        let rule = tree.rule_node(root, entries).and_then(|node| tree.nodes[node].rule);
-        let miss = rule.is_none().then(|| tree.miss(&path, entries));
+        let rule = path.get(entries.len()).and_then(|&node| tree.nodes[node].rule);
+        let miss = match outcome {
+            Ok(()) => rule.is_none().then(|| tree.miss(&path, entries)),
+            Err(cause) => Some(Miss {
+                entry: Some(entry_text(&entries[path.len() - 1])),
+                cause: cause.to_string(),
+                nearest: None,
+            }),
+        };
         Trace { steps: steps.collect(), rule: rule.map(|rule| RuleView::from(&tree.rules[rule])), miss }
     }
 
@@ -70,14 +79,19 @@ impl Rules {
 
 impl Tree {
     /// `from`, and the node of each entry as far as they match.
-    fn walk(&self, from: NodeId, entries: &[Entry]) -> Vec<NodeId> {
-        let mut entries = entries.iter();
-        std::iter::successors(Some(from), |&node| self.child(node, entries.next()?)).collect()
+    fn walk(&self, from: NodeId, entries: &[Entry]) -> (Vec<NodeId>, Result<(), TooCostly>) {
+        let (mut path, mut budget) = (vec![from], Budget::default());
+        for (i, entry) in entries.iter().enumerate() {
+            match self.child(path[i], entry, &mut budget) {
+                Ok(Some(child)) => path.push(child),
+                end => return (path, end.map(drop)),
+            }
+        }
+        (path, Ok(()))
     }
 
     fn rule_node(&self, from: NodeId, entries: &[Entry]) -> Option<NodeId> {
-        let node = entries.iter().try_fold(from, |node, entry| self.child(node, entry));
-        node.filter(|&node| self.nodes[node].rule.is_some())
+        self.walk(from, entries).0.get(entries.len()).copied().filter(|&node| self.nodes[node].rule.is_some())
     }
 
     fn children(&self, parent: NodeId) -> Vec<NodeId> {
@@ -116,7 +130,7 @@ impl Tree {
             let meant = nearest(&sent_key, keys()).map(|meant| Entry::new(meant, &entry.value));
             let closest = meant.and_then(|meant| {
                 let first = children.iter().copied().find(|&node| key(node).as_bytes() == meant.key)?;
-                self.child(self.nodes[first].parent?, &meant).or(Some(first))
+                self.child(self.nodes[first].parent?, &meant, &mut Budget::default()).ok()?.or(Some(first))
             });
             return (format!("no rule here has the key {}, only {}", quote(&sent_key), listing(keys())), closest);
         }
@@ -144,8 +158,10 @@ impl Tree {
     /// A rule that the same entries reach if each level may take any of them.
     fn in_another_order(&self, root: NodeId, entries: &[Entry]) -> Option<String> {
         let (mut at, mut left) = (root, entries.iter().collect::<Vec<_>>());
+        let mut budget = Budget::default();
         while !left.is_empty() {
-            let (i, child) = left.iter().enumerate().find_map(|(i, entry)| Some((i, self.child(at, entry)?)))?;
+            let (i, child) =
+                left.iter().enumerate().find_map(|(i, entry)| Some((i, self.child(at, entry, &mut budget).ok()??)))?;
             left.remove(i);
             at = child;
         }

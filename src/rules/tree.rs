@@ -9,12 +9,12 @@ use smallvec::SmallVec;
 use super::{
     Builder, Counted, Level, Match, Problems, Rule,
     address::{self, Prefixes},
-    patterns::Patterns,
+    budget::{Budget, TooCostly},
+    patterns::{NodeId, Patterns},
     problem::Place,
 };
 use crate::call::Entry;
 
-pub(super) type NodeId = usize;
 pub(super) type Map<K, V> = indexmap::IndexMap<K, V, RandomState>;
 
 /// Among many rules each pointer followed is a cache miss, so text up to a UUID's length lies in the table itself.
@@ -74,6 +74,8 @@ pub(super) struct Brief {
 #[derive(Default)]
 pub(super) struct Branch {
     pub has_values: bool,
+    /// Some rule at or under these children can refuse a call.
+    pub enforces: bool,
     pub patterns: Option<Box<Patterns>>,
     pub key_alone: Option<NodeId>,
 }
@@ -131,26 +133,50 @@ impl Domain {
         &self.name
     }
 
-    /// The rule at which the entries end. There is no backtracking.
+    /// The rule at which the entries end, if it can be found within a budget of its own.
     pub fn find(&self, entries: &[Entry]) -> Option<Match<'_>> {
+        self.find_within(entries, &mut Budget::default()).ok()?
+    }
+
+    /// The rule at which the entries end. There is no backtracking.
+    pub fn find_within(&self, entries: &[Entry], budget: &mut Budget) -> Result<Option<Match<'_>>, TooCostly> {
         let tree = &*self.tree;
         let mut counted = SmallVec::new();
         let mut at = self.root;
         for entry in entries {
-            at = tree.child(at, entry)?;
+            let Some(child) = tree.child(at, entry, budget)? else { return Ok(None) };
+            at = child;
             let is_plain = tree.briefs[at].counts_values;
             counted.push(if is_plain { Counted::Value } else { tree.nodes[at].counted(&entry.value) });
         }
-        Some(Match { rule: tree.rules.get(tree.briefs[at].rule as usize)?, counted })
+        Ok(tree.rules.get(tree.briefs[at].rule as usize).map(|rule| Match { rule, counted }))
     }
 }
 
 impl Tree {
     /// The exact value, else the longest CIDR, else the first wildcard or regex, else the key alone.
-    pub fn child(&self, parent: NodeId, entry: &Entry) -> Option<NodeId> {
-        let (index, _, branch) = self.branches.get_full(&Probe(parent, &entry.key))?;
-        let exact = branch.has_values.then(|| self.values.get(&Probe(index, &entry.value)).copied()).flatten();
-        exact.or_else(|| branch.patterns.as_ref()?.find(&entry.value)).or(branch.key_alone)
+    pub fn child(&self, parent: NodeId, entry: &Entry, budget: &mut Budget) -> Result<Option<NodeId>, TooCostly> {
+        let Some((index, _, branch)) = self.branches.get_full(&Probe(parent, &entry.key)) else { return Ok(None) };
+        if branch.has_values
+            && let Some(&exact) = self.values.get(&Probe(index, &entry.value))
+        {
+            return Ok(Some(exact));
+        }
+        match branch.patterns.as_ref().map_or(Ok(None), |patterns| patterns.find(&entry.value, budget)) {
+            // There is no limit here to escape.
+            Err(TooCostly) if !branch.enforces => Ok(None),
+            found => Ok(found?.or(branch.key_alone)),
+        }
+    }
+
+    /// Notes, on the way down to this node, that its rule can refuse calls.
+    pub fn mark_enforced(&mut self, mut node: NodeId) {
+        while let Node { parent: Some(parent), level, .. } = &self.nodes[node] {
+            if let Some(branch) = self.branches.get_mut(&Probe(*parent, level.key.as_bytes())) {
+                branch.enforces = true;
+            }
+            node = *parent;
+        }
     }
 
     /// The nodes from just under the domain's root down to this one.

@@ -6,10 +6,17 @@ use aho_corasick::AhoCorasick;
 use indexmap::IndexMap;
 use smallvec::{SmallVec, smallvec};
 
+use super::budget::{Budget, TooCostly};
+
 /// Up to this many patterns are simply tried in turn.
 const FEW: usize = 8;
 /// The most parts by which one pattern is filed.
 const MAX_FILINGS: usize = 4;
+
+/// What it takes from a [`Budget`] to try or find one part, and to pass over a byte in search of one part or of many.
+const STEPS_PER_PART: usize = 12;
+const STEPS_PER_BYTE: usize = 2;
+const STEPS_PER_INDEXED_BYTE: usize = 10;
 
 #[derive(Debug)]
 pub struct Wildcard {
@@ -28,14 +35,21 @@ enum Position {
 type Literal<'a> = (Position, &'a [u8]);
 
 impl Wildcard {
-    pub fn new(pattern: &str) -> Self {
-        Self { parts: pattern.split('*').map(|part| part.as_bytes().into()).collect() }
+    pub fn new(pattern: impl AsRef<[u8]>) -> Self {
+        Self { parts: pattern.as_ref().split(|&byte| byte == b'*').map(Box::from).collect() }
     }
 
     pub fn matches(&self, value: &[u8]) -> bool {
         let [first, inside @ .., last] = &*self.parts else { return *self.parts[0] == *value };
         let between = value.strip_prefix(&**first).and_then(|rest| rest.strip_suffix(&**last));
         between.and_then(|rest| inside.iter().map(|part| &**part).try_fold(rest, after_first)).is_some()
+    }
+
+    /// The most steps that [`Self::matches`] takes.
+    fn cost(&self, value: &[u8]) -> usize {
+        let is_searched = self.parts.len() > 2 && value.starts_with(&self.parts[0]);
+        let compared = self.parts[0].len() + self.parts[self.parts.len() - 1].len();
+        STEPS_PER_PART * self.parts.len() + compared / 8 + if is_searched { STEPS_PER_BYTE * value.len() } else { 0 }
     }
 
     fn literals(&self) -> impl Iterator<Item = Literal<'_>> {
@@ -56,8 +70,10 @@ fn after_first<'v>(value: &'v [u8], part: &[u8]) -> Option<&'v [u8]> {
 /// in the value, and looks only at the patterns filed under those. Where these are many, they are filed again by
 /// another part.
 #[derive(Debug, Default)]
-pub struct WildcardSet {
+pub struct WildcardSet<T> {
     patterns: Vec<Wildcard>,
+    /// What each pattern leads to.
+    targets: Vec<T>,
     all: Group,
 }
 
@@ -76,29 +92,48 @@ struct Index {
     groups: Vec<Group>,
 }
 
-impl WildcardSet {
-    pub fn new(patterns: Vec<Wildcard>) -> Self {
-        Self { all: Group::new(&patterns, (0..patterns.len()).collect(), &[]), patterns }
+impl<T: Copy> WildcardSet<T> {
+    /// The pattern is not found until the set has been indexed again.
+    pub fn push(&mut self, pattern: Wildcard, target: T) {
+        self.patterns.push(pattern);
+        self.targets.push(target);
     }
 
-    /// The first pattern that is nothing but stars.
-    pub fn catch_all(&self) -> Option<usize> {
-        self.patterns.iter().position(|pattern| pattern.literals().next().is_none())
+    pub fn index(&mut self) {
+        self.all = Group::new(&self.patterns, (0..self.patterns.len()).collect(), &[]);
     }
 
-    /// The position of the first pattern that matches.
-    pub fn first(&self, value: &[u8]) -> Option<usize> {
-        let mut best = None;
-        self.search(&self.all, value, &mut best);
-        best
+    pub fn targets(&self) -> &[T] {
+        &self.targets
     }
 
-    fn search(&self, group: &Group, value: &[u8], best: &mut Option<usize>) {
-        let mut earlier = group.unfiled.iter().copied().take_while(|&i| best.is_none_or(|best| i < best));
-        *best = earlier.find(|&i| self.patterns[i].matches(value)).or(*best);
-        for index in &group.indexes {
-            index.candidates(value, |group| self.search(group, value, best));
-        }
+    /// The targets of the patterns that are nothing but stars.
+    pub fn catch_alls(&self) -> impl Iterator<Item = T> {
+        let is_all_stars = |pattern: &Wildcard| pattern.parts.len() > 1 && pattern.literals().next().is_none();
+        self.patterns.iter().zip(&self.targets).filter(move |(it, _)| is_all_stars(it)).map(|(_, target)| *target)
+    }
+
+    /// The first target whose pattern matches, and which `confirm` accepts.
+    pub fn first(
+        &self,
+        value: &[u8],
+        budget: &mut Budget,
+        confirm: impl Fn(T, &mut Budget) -> Result<bool, TooCostly>,
+    ) -> Result<Option<T>, TooCostly> {
+        let mut best = usize::MAX;
+        self.all.visit(value, budget, &mut |candidates, budget| {
+            for &i in candidates {
+                if i >= best {
+                    break;
+                }
+                budget.spend(self.patterns[i].cost(value))?;
+                if self.patterns[i].matches(value) && confirm(self.targets[i], budget)? {
+                    best = i;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(self.targets.get(best).copied())
     }
 }
 
@@ -131,31 +166,41 @@ impl Group {
         let indexes = [Position::Start, Position::End, Position::Inside].into_iter().filter_map(index).collect();
         Self { unfiled, indexes }
     }
-}
 
-impl Index {
-    /// Visits the group of each part that is in its position in the value, once however often it occurs.
-    fn candidates(&self, value: &[u8], mut visit: impl FnMut(&Group)) {
-        let reach = self.parts.max_pattern_len().min(value.len());
-        match self.position {
-            Position::Start => {
-                let found = self.parts.find_overlapping_iter(&value[..reach]).filter(|found| found.start() == 0);
-                found.for_each(|found| visit(&self.groups[found.pattern()]));
-            }
-            Position::End => {
-                let found = self.parts.find_overlapping_iter(&value[value.len() - reach..]);
-                found.filter(|found| found.end() == reach).for_each(|found| visit(&self.groups[found.pattern()]));
-            }
-            Position::Inside => {
-                let mut seen: SmallVec<[u64; 32]> = smallvec![0; self.groups.len().div_ceil(64)];
-                for part in self.parts.find_overlapping_iter(value).map(|found| found.pattern().as_usize()) {
-                    let (word, bit) = (&mut seen[part / 64], 1 << (part % 64));
-                    if *word & bit == 0 {
-                        *word |= bit;
-                        visit(&self.groups[part]);
+    /// Hands over each list of patterns that may match the value, once however often their part occurs in it.
+    fn visit(
+        &self,
+        value: &[u8],
+        budget: &mut Budget,
+        try_each: &mut impl FnMut(&[usize], &mut Budget) -> Result<(), TooCostly>,
+    ) -> Result<(), TooCostly> {
+        try_each(&self.unfiled, budget)?;
+        for Index { position, parts, groups } in &self.indexes {
+            let reach = parts.max_pattern_len().min(value.len());
+            let (searched, words) = match position {
+                Position::Start => (&value[..reach], 0),
+                Position::End => (&value[value.len() - reach..], 0),
+                Position::Inside => (value, groups.len().div_ceil(64)),
+            };
+            budget.spend(STEPS_PER_PART + STEPS_PER_INDEXED_BYTE * searched.len() + words)?;
+            let mut seen: SmallVec<[u64; 32]> = smallvec![0; words];
+            for found in parts.find_overlapping_iter(searched) {
+                budget.spend(STEPS_PER_PART)?;
+                let part = found.pattern().as_usize();
+                let counts = match position {
+                    Position::Start => found.start() == 0,
+                    Position::End => found.end() == reach,
+                    Position::Inside => {
+                        let (before, bit) = (seen[part / 64], 1 << (part % 64));
+                        seen[part / 64] |= bit;
+                        before & bit == 0
                     }
+                };
+                if counts {
+                    groups[part].visit(value, budget, try_each)?;
                 }
             }
         }
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Reading rules, and matching descriptors against them.
 
 mod bounds;
+mod budget;
 mod folders;
 mod forms;
 mod matching;

@@ -6,17 +6,20 @@ use ipnet::IpNet;
 
 use super::Builder;
 use crate::rules::{
-    Level, Selector, Severity,
+    Budget, Level, Selector, Severity,
     address::{self, Prefixes},
-    patterns::{Patterns, whole_value_regex},
+    patterns::{NodeId, Patterns},
     problem::{Place, quote},
+    regex::Regex,
     spec::{Count, DescriptorSpec, Field, Networks},
-    tree::{Node, NodeId},
-    wildcard::{Wildcard, WildcardSet},
+    tree::Node,
+    wildcard::Wildcard,
 };
 
 /// The most regexes in all domains together.
 const MAX_REGEXES: usize = 2_000;
+/// With more regexes than this to try on every value, ordinary values come near a call's budget.
+const MANY_UNINDEXED: usize = 64;
 
 impl Builder {
     /// Adds the descriptor's node under `parent`, and its level to the current path.
@@ -135,7 +138,7 @@ impl Builder {
                 branch.has_values = true;
                 let first = *self.tree.values.entry((index, value.as_bytes().into())).or_insert(node);
                 if first == node && matches!(level.selector, Selector::Wildcard(_)) {
-                    self.patterns(index).wildcard_nodes.push(node);
+                    self.patterns(index).wildcards.push(Wildcard::new(&**value), node);
                 }
                 first
             }
@@ -153,25 +156,23 @@ impl Builder {
 
     /// Returns the first node that has this regex.
     fn link_regex(&mut self, branch: usize, node: NodeId, pattern: &str, place: Place) -> NodeId {
-        self.regexes += 1;
-        if self.regexes > MAX_REGEXES {
+        if self.regex_nodes.len() == MAX_REGEXES {
             self.report.error(self.file, format_args!("there are more than {MAX_REGEXES} regexes"));
             return node;
         }
-        match whole_value_regex(pattern) {
-            Ok(regex) => {
-                let regexes = &mut self.patterns(branch).regexes;
-                if let Some((_, first)) = regexes.iter().find(|(other, _)| other.as_str() == regex.as_str()) {
-                    return *first;
-                }
-                regexes.push((regex, node));
+        let first = *self.regex_nodes.entry((branch, pattern.into())).or_insert(node);
+        match Regex::compile(pattern) {
+            Ok((regex, outlines)) => {
+                let patterns = self.patterns(branch);
+                outlines.into_iter().for_each(|outline| patterns.outlines.push(outline, patterns.regexes.len()));
+                patterns.regexes.push((regex, node));
             }
             Err(cause) => {
                 let pattern = quote(&self.tree.nodes[node].level.masked_text().unwrap_or_default());
                 self.error(place, format_args!("regex: {pattern} cannot be used: {cause}"));
             }
         }
-        node
+        first
     }
 
     fn link_network(&mut self, branch: usize, node: NodeId, network: IpNet, place: Place) {
@@ -192,15 +193,21 @@ impl Builder {
         let text = |node: NodeId| nodes[node].level.selector.text().unwrap_or_default();
         for branch in self.tree.branches.values_mut() {
             let Some(patterns) = &mut branch.patterns else { continue };
-            patterns.index_regexes();
-            let wildcards = &patterns.wildcard_nodes;
-            patterns.wildcards = WildcardSet::new(wildcards.iter().map(|&node| Wildcard::new(text(node))).collect());
+            patterns.wildcards.index();
+            patterns.outlines.index();
+            if let Some(i) = patterns.outlines.catch_alls().nth(MANY_UNINDEXED) {
+                let cause = format!(
+                    "over {MANY_UNINDEXED} regexes under this key have no fixed text, so each is tried on every value, \
+                     and a long value may be refused as too costly to match"
+                );
+                self.report.add(Severity::Warning, nodes[patterns.regexes[i].1].place, cause);
+            }
 
             // One wildcard covers another exactly when it matches the other's text, stars and all.
-            let cover = |node| Some((node, wildcards[patterns.wildcards.first(text(node).as_bytes())?]));
-            let mut hidden: Vec<_> =
-                wildcards.iter().copied().filter_map(cover).filter(|(node, by)| by < node).collect();
-            if let Some(by) = patterns.wildcards.catch_all().map(|i| wildcards[i]) {
+            let first = |node| patterns.wildcards.first(text(node).as_bytes(), &mut Budget::default(), |_, _| Ok(true));
+            let covers = patterns.wildcards.targets().iter().filter_map(|&node| Some((node, first(node).ok()??)));
+            let mut hidden: Vec<_> = covers.filter(|(node, by)| by < node).collect();
+            if let Some(by) = patterns.wildcards.catch_alls().next() {
                 let later_regexes = patterns.regexes.iter().map(|(_, node)| *node).filter(|node| by < *node);
                 hidden.extend(later_regexes.chain(branch.key_alone).map(|node| (node, by)));
             }

@@ -9,9 +9,9 @@ use crate::{
     limit::{Algorithm, Keyword, Limit, MAX_LIMIT, Unit, Window, Zone},
     rules::{
         MAX_LIMITS, Rule,
+        patterns::NodeId,
         problem::quote,
         spec::{Count, DescriptorSpec, Field, LimitSpec, Text, Word},
-        tree::NodeId,
     },
 };
 
@@ -62,6 +62,9 @@ impl Builder {
             detailed_metric: spec.detailed_metric.is_on(),
             metadata: spec.metadata.value,
         };
+        if !rule.limits.is_empty() && !rule.shadow_mode {
+            self.tree.mark_enforced(node);
+        }
         self.tree.nodes[node].rule = Some(rule.id);
         self.tree.rules.push(rule);
         self.tree.rule_nodes.push(node);

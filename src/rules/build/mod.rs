@@ -8,10 +8,11 @@ use std::{collections::HashSet, fmt, mem, sync::Arc};
 
 use super::{
     Domain, Level, Problems, Rules, Severity,
+    patterns::NodeId,
     problem::{Place, Report, quote},
     rule::path_text,
     spec::{DescriptorSpec, DomainSpec, Field},
-    tree::{Map, Node, NodeId, Tree},
+    tree::{Map, Node, Tree},
     yaml,
 };
 
@@ -28,7 +29,8 @@ pub struct Builder {
     report: Report,
     tree: Tree,
     roots: Map<Arc<str>, NodeId>,
-    regexes: usize,
+    /// By branch and pattern.
+    regex_nodes: Map<(usize, Box<str>), NodeId>,
     /// Each name in a `replaces`, with its domain and place.
     replaced: Vec<(Arc<str>, Arc<str>, Place)>,
     /// The source, domain and levels now being read.

@@ -34,7 +34,7 @@ fn aliases_cannot_blow_a_file_up() {
 
 #[test]
 fn regexes_and_limits_are_bounded() {
-    assert_one_problem(&file("- {key: a, regex: '((a{100}){100}){100}'}"), "exceeds size limit");
+    assert_one_problem(&file("- {key: a, regex: '((a{100}){100}){100}'}"), "exceeds the size limit");
     assert_one_problem(&file(&format!("- {{key: a, regex: {}}}", "a".repeat(5_000))), "the most is 4096");
     assert_one_problem(&file(&repeated(2_005, |n| format!("- {{key: k{n}, regex: a}}"))), "more than 2000 regexes");
     let limits = repeated(17, |n| format!("  - {{unit: day, unit_multiplier: {}, requests_per_unit: 1}}", n + 1));
