@@ -147,34 +147,69 @@ section! {
     }
 }
 
-section! {
-    /// One limit.
-    LimitSpec, "a rate_limit", required [] {
-        /// How many a window admits, or a bucket regains, in one unit. 0 refuses everything.
-        requests_per_unit: Count,
-        /// The length of the window.
-        unit: Word<Unit>,
-        /// Makes the window this many units long.
-        unit_multiplier: Count,
-        /// How calls are counted. The default is fixed_window.
-        algorithm: Word<Algorithm>,
-        /// A bucket's size. The default is requests_per_unit.
-        burst: Count,
-        /// The IANA time zone in which a window's days start. The default is UTC.
-        time_zone: Text,
-        /// Whether a refused call still spends this counter.
-        charge: Word<Charge>,
-        /// The answer when the store fails. The default is the STORE_FAILURE setting.
-        on_store_failure: Word<FailurePolicy>,
-        /// Charges a hot counter in blocks, and answers from them without asking the store.
-        lease: bool,
-        /// Always passes, and counts nothing.
-        unlimited: bool,
-        /// Shown to the caller, and what other limits' replaces refer to.
-        name: Text,
-        /// Limits that are switched off in a call that matches this one.
-        replaces: Vec<ReplacesSpec>,
-    }
+/// Declares the options that both a limit and an item of the overlay take, and so those two sections.
+macro_rules! limit_options {
+    ($($(#[$help:meta])* $key:ident: $type:ty,)*) => {
+        section! {
+            /// One limit.
+            LimitSpec, "a rate_limit", required [] {
+                /// How many a window admits, or a bucket regains, in one unit. 0 refuses everything.
+                requests_per_unit: Count,
+                /// The length of the window.
+                unit: Word<Unit>,
+                /// Makes the window this many units long.
+                unit_multiplier: Count,
+                $($(#[$help])* $key: $type,)*
+                /// Always passes, and counts nothing.
+                unlimited: bool,
+                /// Shown to the caller, and what other limits' replaces refer to.
+                name: Text,
+                /// Limits that are switched off in a call that matches this one.
+                replaces: Vec<ReplacesSpec>,
+            }
+        }
+
+        section! {
+            /// Sets options on every limit of the rules that it chooses.
+            PatchSpec, "an item of an overlay", required ["domain"] {
+                /// The rules' domain. A * stands for any run of characters.
+                domain: Text,
+                /// The rules' path, such as path=/login,remote_address. A * stands for any run of characters. The default is *.
+                path: Text,
+                $($(#[$help])* $key: $type,)*
+            }
+        }
+
+        impl LimitSpec {
+            /// The names of the options that are given.
+            pub(super) fn options(&self) -> impl Iterator<Item = &'static str> {
+                [$((stringify!($key), self.$key.is_missing())),*].into_iter().filter(|it| !it.1).map(|it| it.0)
+            }
+
+            /// Takes over each option that the overlay's item gives.
+            pub(super) fn patch(&mut self, patch: &PatchSpec) {
+                $(if !patch.$key.is_missing() {
+                    self.$key.clone_from(&patch.$key);
+                })*
+            }
+        }
+    };
+}
+
+// A line here is an option of rule files, of the overlay and of both schemas. `build/options.rs` gives it its effect.
+limit_options! {
+    /// How calls are counted. The default is fixed_window.
+    algorithm: Word<Algorithm>,
+    /// A bucket's size. The default is requests_per_unit.
+    burst: Count,
+    /// The IANA time zone in which a window's days start. The default is UTC.
+    time_zone: Text,
+    /// Whether a refused call still spends this counter.
+    charge: Word<Charge>,
+    /// The answer when the store fails. The default is the STORE_FAILURE setting.
+    on_store_failure: Word<FailurePolicy>,
+    /// Charges a hot counter in blocks, and answers from them without asking the store.
+    lease: bool,
 }
 
 section! {
@@ -190,28 +225,6 @@ section! {
     OverlaySpec, "the top level of an overlay", required ["overlay"] {
         /// Applied in order, so a later item wins where two set the same option.
         overlay: Vec<PatchSpec>,
-    }
-}
-
-section! {
-    /// Sets options on every limit of the rules that it chooses.
-    PatchSpec, "an item of an overlay", required ["domain"] {
-        /// The rules' domain. A * stands for any run of characters.
-        domain: Text,
-        /// The rules' path, such as path=/login,remote_address. A * stands for any run of characters. The default is *.
-        path: Text,
-        /// How calls are counted.
-        algorithm: Word<Algorithm>,
-        /// A bucket's size.
-        burst: Count,
-        /// The IANA time zone in which a window's days start.
-        time_zone: Text,
-        /// Whether a refused call still spends the counter.
-        charge: Word<Charge>,
-        /// The answer when the store fails.
-        on_store_failure: Word<FailurePolicy>,
-        /// Charges a hot counter in blocks, and answers from them without asking the store.
-        lease: bool,
     }
 }
 
@@ -238,6 +251,12 @@ pub struct Count(pub u64);
 /// A keyword, in any letter case.
 #[derive(Clone, Copy, Debug)]
 pub struct Word<K>(pub K);
+
+impl<K: Copy> Field<Word<K>> {
+    pub(super) fn word(&self) -> Option<K> {
+        self.value.map(|Word(word)| word)
+    }
+}
 
 /// One network or a list of them, each with its own place.
 #[derive(Clone, Debug)]

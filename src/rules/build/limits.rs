@@ -6,12 +6,12 @@ use smallvec::SmallVec;
 
 use super::Builder;
 use crate::{
-    limit::{Algorithm, Keyword, Limit, MAX_LIMIT, Unit, Window, Zone},
+    limit::{Limit, MAX_LIMIT, Unit, Window},
     rules::{
         MAX_LIMITS, Rule,
         patterns::NodeId,
         problem::quote,
-        spec::{Count, DescriptorSpec, Field, LimitSpec, Text, Word},
+        spec::{DescriptorSpec, LimitSpec},
     },
 };
 
@@ -77,17 +77,9 @@ impl Builder {
         if spec.unit.is_set() {
             self.error(spec.unit.place, "an unlimited rate_limit takes no unit");
         }
-        let options = [
-            ("requests_per_unit", spec.requests_per_unit.value.is_some_and(|rate| rate.0 > 0)),
-            ("unit_multiplier", spec.unit_multiplier.is_set()),
-            ("algorithm", spec.algorithm.is_set()),
-            ("burst", spec.burst.is_set()),
-            ("time_zone", spec.time_zone.is_set()),
-            ("charge", spec.charge.is_set()),
-            ("on_store_failure", spec.on_store_failure.is_set()),
-            ("lease", spec.lease.is_on()),
-        ];
-        for (name, _) in options.into_iter().filter(|(_, set)| *set) {
+        let rate = spec.requests_per_unit.value.filter(|rate| rate.0 > 0).map(|_| "requests_per_unit");
+        let multiplier = spec.unit_multiplier.value.map(|_| "unit_multiplier");
+        for name in rate.into_iter().chain(multiplier).chain(spec.options()) {
             self.warn(spec.unlimited.place, format_args!("{name} does nothing beside unlimited"));
         }
     }
@@ -133,70 +125,16 @@ impl Builder {
             self.warn(spec.place, "requests_per_unit is missing, so the limit is 0 and refuses every call");
         }
         let rate = self.count("requests_per_unit", &spec.requests_per_unit, 0, MAX_LIMIT);
-        let burst = self.burst(&spec.burst);
-        let unit = spec.unit.value.map(|Word(unit)| unit);
+        let unit = spec.unit.word();
         let most = unit.map_or(u32::MAX, Unit::max_multiplier);
         let multiplier = self.count("unit_multiplier", &spec.unit_multiplier, 1, most.into());
-        let zone = self.zone(&spec.time_zone);
-        self.check_lease(&spec.lease, &spec.algorithm);
-        let lost = spec.algorithm.unreadable
-            || (multiplier.is_none() && !spec.unit_multiplier.is_missing())
-            || (zone.is_none() && !spec.time_zone.is_missing());
-        let unit = unit.filter(|_| !lost)?;
-        let algorithm = spec.algorithm.value.map(|Word(algorithm)| algorithm).unwrap_or_default();
-        self.check_options(spec, algorithm, unit, rate);
-        Some(Limit {
-            algorithm,
-            rate: rate.unwrap_or(0),
-            window: Window::new(unit, multiplier.unwrap_or(1) as u32, zone.filter(|_| !algorithm.is_bucket())),
-            burst: burst.filter(|_| algorithm.is_bucket()),
-            charge: spec.charge.value.map(|Word(charge)| charge),
-            on_store_failure: spec.on_store_failure.value.map(|Word(policy)| policy),
-            lease: spec.lease.is_on(),
-            name: spec.name.text().map(Arc::from),
-        })
-    }
-
-    fn check_options(&mut self, spec: &LimitSpec, algorithm: Algorithm, unit: Unit, rate: Option<u64>) {
-        if spec.burst.is_set() && !algorithm.is_bucket() {
-            let cause = format!("burst does nothing on a {}; add algorithm: token_bucket", algorithm.word());
-            self.warn(spec.burst.place, cause);
-        } else if spec.burst.is_set() && rate == Some(0) {
-            self.warn(spec.burst.place, "burst does nothing at a rate of 0, which refuses every call");
+        let window = Window::new(unit.unwrap_or(Unit::Day), multiplier.unwrap_or(1) as u32, None);
+        let mut limit = Limit { name: spec.name.text().map(Arc::from), ..Limit::new(rate.unwrap_or(0), window) };
+        let is_known = self.set_options(spec, &mut limit);
+        if !is_known || unit.is_none() || (multiplier.is_none() && !spec.unit_multiplier.is_missing()) {
+            return None;
         }
-        if spec.time_zone.is_set() && algorithm.is_bucket() {
-            self.warn(spec.time_zone.place, "time_zone does nothing on a bucket, which has no calendar");
-        } else if spec.time_zone.is_set() && unit < Unit::Day {
-            self.warn(spec.time_zone.place, "time_zone does nothing with a unit shorter than a day");
-        }
-    }
-
-    pub(super) fn check_lease(&mut self, lease: &Field<bool>, algorithm: &Field<Word<Algorithm>>) {
-        if lease.is_on() && matches!(algorithm.value, Some(Word(Algorithm::LeakyBucket))) {
-            self.error(lease.place, "a leaky_bucket cannot be leased: each call needs its own turn");
-        }
-    }
-
-    pub(super) fn burst(&mut self, field: &Field<Count>) -> Option<u64> {
-        self.count("burst", field, 1, MAX_LIMIT)
-    }
-
-    pub(super) fn zone(&mut self, field: &Field<Text>) -> Option<Zone> {
-        let name = field.text()?;
-        let zone = Zone::named(name.trim());
-        if zone.is_none() {
-            let cause = format!("time_zone: {} is not an IANA time zone such as Europe/Berlin", quote(name));
-            self.error(field.place, cause);
-        }
-        zone
-    }
-
-    fn count(&mut self, name: &str, field: &Field<Count>, least: u64, most: u64) -> Option<u64> {
-        let Count(count) = field.value?;
-        let fits = (least..=most).contains(&count);
-        if !fits {
-            self.error(field.place, format_args!("{name} must be from {least} to {most}"));
-        }
-        fits.then_some(count)
+        self.check_options(spec, &limit);
+        Some(limit)
     }
 }

@@ -2,6 +2,7 @@
 
 mod levels;
 mod limits;
+mod options;
 mod overlay;
 
 use std::{collections::HashSet, fmt, mem, sync::Arc};

@@ -1,11 +1,14 @@
 //! The overlay: options set on rules that were written elsewhere, such as by a control plane.
 
 use super::Builder;
-use crate::rules::{
-    rule::written_path,
-    spec::{Field, LimitSpec, OverlaySpec, PatchSpec},
-    wildcard::Wildcard,
-    yaml,
+use crate::{
+    limit::{Limit, Unit},
+    rules::{
+        rule::written_path,
+        spec::{LimitSpec, OverlaySpec, PatchSpec},
+        wildcard::Wildcard,
+        yaml,
+    },
 };
 
 /// Each item is tried on every rule.
@@ -33,20 +36,13 @@ impl Builder {
             if spec.path.is_blank() {
                 self.error(spec.path.place, "path is empty; fill it in, or remove it to choose every rule");
             }
-            let PatchSpec { algorithm, burst, time_zone, charge, on_store_failure, lease, .. } = &spec;
-            if algorithm.is_missing()
-                && burst.is_missing()
-                && time_zone.is_missing()
-                && charge.is_missing()
-                && on_store_failure.is_missing()
-                && lease.is_missing()
-            {
+            let mut alone = LimitSpec::default();
+            alone.patch(&spec);
+            if alone.options().next().is_none() {
                 self.warn(spec.place, "this item sets no option");
             }
             // Now, and not only when a rule is chosen: a control plane may send that rule much later.
-            self.burst(burst);
-            self.zone(time_zone);
-            self.check_lease(lease, algorithm);
+            self.set_options(&alone, &mut Limit::new(1, Unit::Day.into()));
             let domain = Wildcard::new(spec.domain.text().unwrap_or_default());
             let path = Wildcard::new(spec.path.text().unwrap_or("*"));
             self.overlay.push(Patch { domain, path, spec, used: false });
@@ -61,14 +57,7 @@ impl Builder {
                 continue;
             }
             patch.used = true;
-            for limit in &mut *limits {
-                set(&mut limit.algorithm, &patch.spec.algorithm);
-                set(&mut limit.burst, &patch.spec.burst);
-                set(&mut limit.time_zone, &patch.spec.time_zone);
-                set(&mut limit.charge, &patch.spec.charge);
-                set(&mut limit.on_store_failure, &patch.spec.on_store_failure);
-                set(&mut limit.lease, &patch.spec.lease);
-            }
+            limits.iter_mut().for_each(|limit| limit.patch(&patch.spec));
         }
     }
 
@@ -77,11 +66,5 @@ impl Builder {
         for place in unused {
             self.warn(place, "this item's domain and path match no rule that has a limit");
         }
-    }
-}
-
-fn set<T: Clone>(option: &mut Field<T>, patch: &Field<T>) {
-    if !patch.is_missing() {
-        option.clone_from(patch);
     }
 }

@@ -1,0 +1,69 @@
+//! What each of the options in `spec::limit_options!` does to a limit, whether its rule or the overlay gives it.
+
+use super::Builder;
+use crate::{
+    limit::{Algorithm, Keyword, Limit, MAX_LIMIT, Unit, Window, Zone},
+    rules::{
+        problem::quote,
+        spec::{Count, Field, LimitSpec, Text},
+    },
+};
+
+impl Builder {
+    /// Sets the options on the limit, and reports what would be wrong on any limit. An item of the overlay comes through
+    /// here alone too, with a made-up rate and window. Returns `false` if a mistake leaves the limit's identity in doubt.
+    pub(super) fn set_options(&mut self, spec: &LimitSpec, limit: &mut Limit) -> bool {
+        limit.algorithm = spec.algorithm.word().unwrap_or_default();
+        limit.charge = spec.charge.word();
+        limit.on_store_failure = spec.on_store_failure.word();
+
+        let is_bucket = limit.algorithm.is_bucket();
+        limit.burst = self.count("burst", &spec.burst, 1, MAX_LIMIT).filter(|_| is_bucket);
+
+        limit.lease = spec.lease.is_on();
+        if limit.lease && limit.algorithm == Algorithm::LeakyBucket {
+            self.error(spec.lease.place, "a leaky_bucket cannot be leased: each call needs its own turn");
+        }
+
+        let zone = self.zone(&spec.time_zone);
+        let is_known = !spec.algorithm.unreadable && (zone.is_some() || spec.time_zone.is_missing());
+        limit.window = Window::new(limit.window.unit(), limit.window.multiplier(), zone.filter(|_| !is_bucket));
+        is_known
+    }
+
+    /// Reports the options that do not suit this limit's algorithm, rate or window.
+    pub(super) fn check_options(&mut self, spec: &LimitSpec, limit: &Limit) {
+        let is_bucket = limit.algorithm.is_bucket();
+        if spec.burst.is_set() && !is_bucket {
+            let cause = format!("burst does nothing on a {}; add algorithm: token_bucket", limit.algorithm.word());
+            self.warn(spec.burst.place, cause);
+        } else if spec.burst.is_set() && matches!(spec.requests_per_unit.value, Some(Count(0))) {
+            self.warn(spec.burst.place, "burst does nothing at a rate of 0, which refuses every call");
+        }
+        if spec.time_zone.is_set() && is_bucket {
+            self.warn(spec.time_zone.place, "time_zone does nothing on a bucket, which has no calendar");
+        } else if spec.time_zone.is_set() && limit.window.unit() < Unit::Day {
+            self.warn(spec.time_zone.place, "time_zone does nothing with a unit shorter than a day");
+        }
+    }
+
+    fn zone(&mut self, field: &Field<Text>) -> Option<Zone> {
+        let name = field.text()?;
+        let zone = Zone::named(name.trim());
+        if zone.is_none() {
+            let cause = format!("time_zone: {} is not an IANA time zone such as Europe/Berlin", quote(name));
+            self.error(field.place, cause);
+        }
+        zone
+    }
+
+    /// The number, if it is given and within these bounds.
+    pub(super) fn count(&mut self, name: &str, field: &Field<Count>, least: u64, most: u64) -> Option<u64> {
+        let Count(count) = field.value?;
+        let fits = (least..=most).contains(&count);
+        if !fits {
+            self.error(field.place, format_args!("{name} must be from {least} to {most}"));
+        }
+        fits.then_some(count)
+    }
+}
