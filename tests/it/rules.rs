@@ -4,6 +4,7 @@ mod bounds;
 mod budget;
 mod folders;
 mod forms;
+mod gateway;
 mod matching;
 mod mistakes;
 mod overlay;

@@ -26,7 +26,7 @@ impl Builder {
     pub(super) fn enter_level(&mut self, parent: NodeId, spec: &DescriptorSpec) -> NodeId {
         let (places, networks): (Vec<_>, Vec<_>) = self.networks(&spec.cidr).into_iter().unzip();
         let selector = match (spec.value.text(), spec.regex.text()) {
-            (Some(value), _) if value.contains('*') => Selector::Wildcard(value.into()),
+            (Some(value), _) if value.contains('*') && !is_route_name(spec) => Selector::Wildcard(value.into()),
             (Some(value), _) => Selector::Exact(value.into()),
             (None, Some(regex)) => Selector::Regex(regex.into()),
             (None, None) if spec.cidr.is_set() => Selector::Cidr(address::name(&networks).into()),
@@ -60,7 +60,7 @@ impl Builder {
         if &*level.key == "remote_address" && spec.value.text().is_some_and(|value| value.parse::<IpNet>().is_ok()) {
             self.warn(spec.value.place, "a value is compared as text, so no address matches a network; write cidr");
         }
-        if level.key.contains('*') {
+        if level.key.contains('*') && !is_route_name(spec) {
             self.warn(spec.key.place, "a * in a key matches only a *; wildcards belong in the value");
         }
         if [spec.value.is_set(), spec.regex.is_set(), spec.cidr.is_set()].iter().filter(|set| **set).count() > 1 {
@@ -219,4 +219,9 @@ impl Builder {
             }
         }
     }
+}
+
+/// Envoy Gateway gives a route's name as both key and value, and a `*` in it comes from the route's hostnames.
+fn is_route_name(spec: &DescriptorSpec) -> bool {
+    spec.key.text() == spec.value.text() && !spec.share_threshold.is_on()
 }

@@ -11,7 +11,7 @@ use crate::{
         MAX_LIMITS, Rule,
         patterns::NodeId,
         problem::quote,
-        spec::{DescriptorSpec, LimitSpec},
+        spec::{DescriptorSpec, Field, LimitSpec},
     },
 };
 
@@ -21,7 +21,6 @@ impl Builder {
         if spec.rate_limit.is_set() && spec.rate_limits.is_set() {
             self.error(spec.rate_limits.place, "a descriptor takes rate_limit or rate_limits, not both");
         }
-        let readable = !(spec.rate_limit.unreadable || spec.rate_limits.unreadable);
         let mut specs = spec.rate_limits.value.unwrap_or_default();
         specs.extend(spec.rate_limit.value.map(|limit| LimitSpec { place: spec.rate_limit.place, ..*limit }));
         if specs.len() > MAX_LIMITS {
@@ -34,12 +33,6 @@ impl Builder {
         let exempt = spec.exempt.is_on();
         if exempt && !specs.is_empty() {
             self.error(spec.exempt.place, "exempt lifts every limit, so this descriptor cannot have one");
-        }
-        for (name, flag) in [("shadow_mode", &spec.shadow_mode), ("quota_mode", &spec.quota_mode)] {
-            if flag.is_on() && specs.is_empty() && readable {
-                let why = "this descriptor has no limit, and those inside it do not inherit";
-                self.warn(flag.place, format_args!("{name} does nothing: {why}"));
-            }
         }
         if specs.is_empty() && !exempt {
             return;
@@ -68,6 +61,21 @@ impl Builder {
         self.tree.nodes[node].rule = Some(rule.id);
         self.tree.rules.push(rule);
         self.tree.rule_nodes.push(node);
+    }
+
+    /// Warns of a mode that none of the rules from `first_rule` on has: those of a descriptor and all inside it. Envoy
+    /// Gateway sets a mode on every level of a rule, which is harmless.
+    pub(super) fn check_modes(&mut self, shadow: &Field<bool>, quota: &Field<bool>, first_rule: usize) {
+        let rules = &self.tree.rules[first_rule..];
+        let is_idle = |mode: &Field<bool>, has: fn(&Rule) -> bool| mode.is_on() && !rules.iter().any(has);
+        let idle = [
+            is_idle(shadow, |rule| rule.shadow_mode).then_some(("shadow_mode", shadow.place)),
+            is_idle(quota, |rule| rule.quota_mode).then_some(("quota_mode", quota.place)),
+        ];
+        for (name, place) in idle.into_iter().flatten() {
+            let why = "this descriptor has no limit, and those inside it do not inherit";
+            self.warn(place, format_args!("{name} does nothing: {why}"));
+        }
     }
 
     fn check_unlimited(&mut self, spec: &LimitSpec, limits: usize) {

@@ -122,8 +122,14 @@ impl Builder {
             }
             let children = mem::take(&mut spec.descriptors);
             let node = self.enter_level(parent, &spec);
+            let (shadow, quota, first_rule) =
+                (spec.shadow_mode.clone(), spec.quota_mode.clone(), self.tree.rules.len());
+            let is_readable = !(spec.rate_limit.unreadable || spec.rate_limits.unreadable);
             self.add_rule(node, spec);
             self.descriptors(node, children);
+            if is_readable {
+                self.check_modes(&shadow, &quota, first_rule);
+            }
             self.path.pop();
         }
     }
