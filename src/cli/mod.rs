@@ -59,7 +59,9 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let (line, warnings) = settings::command_line(&Cli::command());
+    let mut cli = Cli::parse_from(line);
+    cli.settings.warn(warnings);
     match run(cli.command.unwrap_or(Command::Serve(cli.settings))) {
         Ok(outcome) => outcome.into(),
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,

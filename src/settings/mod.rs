@@ -9,8 +9,11 @@ mod redis_url;
 mod rules;
 mod spec;
 mod telemetry;
+mod unknown;
 mod unused;
 mod values;
+
+use std::{env, ffi::OsString};
 
 use clap::{ArgMatches, Command};
 
@@ -72,7 +75,22 @@ pub struct Args(Given);
 #[derive(Clone)]
 pub struct KeyArgs(Given);
 
+/// The process's arguments, less those that the name `ratelimit` excuses, and a warning for each of those.
+pub fn command_line(command: &Command) -> (Vec<OsString>, Vec<String>) {
+    let mut line = env::args_os().collect();
+    let warnings = match Persona::of_this_process() {
+        Persona::Ratelimit => unknown::arguments(&mut line, command),
+        Persona::Sluicegate => Vec::new(),
+    };
+    (line, warnings)
+}
+
 impl Args {
+    /// Adds to [`Settings::warnings`].
+    pub fn warn(&mut self, warnings: Vec<String>) {
+        self.0.warnings.extend(warnings);
+    }
+
     /// Never fails, so that the log can report the other settings. [`Args::resolve`] names any mistake in these.
     pub fn logs(&self) -> logs::Config {
         telemetry::logs(&mut Reader::new(&self.0, &[telemetry::LOGS]))
@@ -80,7 +98,10 @@ impl Args {
 
     /// The error lists every bad setting.
     pub fn resolve(&self) -> anyhow::Result<Settings> {
-        self.resolve_as(Persona::of_this_process())
+        let mut settings = self.resolve_as(Persona::of_this_process())?;
+        let known: Vec<_> = SERVER_GROUPS.iter().flat_map(|group| group.specs).map(|spec| spec.name).collect();
+        settings.warnings.extend(unknown::variables(env::vars_os(), &known));
+        Ok(settings)
     }
 
     fn resolve_as(&self, persona: Persona) -> anyhow::Result<Settings> {

@@ -94,7 +94,11 @@ impl Group {
 
 /// The text that the user gave, by variable.
 #[derive(Clone, Default)]
-pub struct Given(HashMap<&'static str, Text>);
+pub struct Given {
+    texts: HashMap<&'static str, Text>,
+    /// About the command line itself.
+    pub warnings: Vec<String>,
+}
 
 #[derive(Clone)]
 struct Text {
@@ -108,12 +112,13 @@ impl Given {
             let by_flag = matches.value_source(name) == Some(ValueSource::CommandLine);
             Some((*name, Text { value: matches.get_one::<OsString>(name)?.clone(), by_flag }))
         });
-        Self(given.collect())
+        Self { texts: given.collect(), warnings: Vec::new() }
     }
 }
 
 /// Hands out typed values, and gathers every problem on the way. A bad value reads as its default, so that reading
 /// can go on.
+#[derive(Default)]
 pub struct Reader {
     good: HashMap<&'static str, String>,
     bad: Vec<Bad>,
@@ -131,9 +136,9 @@ struct Bad {
 
 impl Reader {
     pub fn new(given: &Given, groups: &[Group]) -> Self {
-        let mut reader = Self { good: HashMap::new(), bad: Vec::new(), problems: Vec::new(), warnings: Vec::new() };
+        let mut reader = Self { warnings: given.warnings.clone(), ..Self::default() };
         for spec in groups.iter().flat_map(|group| group.specs) {
-            let Some(Text { value, by_flag }) = given.0.get(spec.name) else { continue };
+            let Some(Text { value, by_flag }) = given.texts.get(spec.name) else { continue };
             let checked = match value.to_str() {
                 Some("") if spec.empty_is_unset => continue,
                 // Kubernetes sets STATSD_PORT=udp://10.0.0.1:8125 wherever there is a Service called statsd.

@@ -6,6 +6,10 @@ settings! {
     MOOT = "Not needed";
     /// Dot files are always skipped.
     RUNTIME_IGNOREDOTFILES: String;
+    /// Envoy Gateway sets it, but envoyproxy/ratelimit does not read it either: see GRPC_CLIENT_TLS_CACERT.
+    GRPC_SERVER_TLS_CA_CERT: String;
+    /// Refunds always work.
+    ENABLE_NEGATIVE_HITS: String;
     /// A key expires a second after its counter is whole again.
     EXPIRATION_JITTER_MAX_SECONDS: String;
     /// Refusals are remembered by default: see REMEMBER_REFUSALS.

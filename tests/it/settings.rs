@@ -1,6 +1,7 @@
 //! The binary's flags, variables, first log lines and signals.
 
 mod deployments;
+mod unknown;
 
 use std::{fs, process::Command};
 
