@@ -1,8 +1,10 @@
 //! The files in `deploy/`: checked by their own tools, and run as far as they can be without a container engine.
 
+mod api_server;
 mod chart;
 mod compose;
 mod host;
+mod installs;
 mod istio;
 mod monitoring;
 mod pod;

@@ -43,7 +43,7 @@ redis:
 # What limits answer while Redis fails: error, allow, deny or local.
 storeFailure: error
 
-# Any other setting, as a container's `env` list, and volumes for the files that it names.
+# Any setting, as a container's `env` list, and volumes for the files that it names. It wins over the chart's own.
 env: []
 volumes: []
 volumeMounts: []
@@ -53,7 +53,7 @@ networkPolicy:
   # Who may call, and so spend and refund counters. The default is every pod of the cluster: narrow it to your proxies.
   clients:
     - namespaceSelector: {}
-  # Who may read the metrics.
+  # Who may read the metrics. In Istio's ambient mode, a scraper inside the mesh must be among the clients too.
   scrapers:
     - namespaceSelector: {}
 

@@ -1,4 +1,4 @@
-use std::{fs, process::Command};
+use std::{collections::BTreeSet, fs, process::Command};
 
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
@@ -11,8 +11,10 @@ use super::{
 };
 use crate::support::{Client, Metrics, Request, get, output_of, tool};
 
+const AMBIENT_TUNNEL: u16 = 15_008;
+
 /// Every value that has a branch of its own in the templates.
-const EVERYTHING: &str = r#"
+pub const EVERYTHING: &str = r#"
 image: {repository: "localhost:5000/sluicegate", tag: "1"}
 imagePullSecrets: [{name: registry}]
 autoscaling: {enabled: true}
@@ -33,7 +35,7 @@ tolerations: [{operator: Exists}]
 affinity: {podAntiAffinity: {}}
 "#;
 
-fn helm(action: &[&str], values: &str) -> (Command, NamedTempFile) {
+pub fn helm(action: &[&str], values: &str) -> (Command, NamedTempFile) {
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, values).unwrap();
     let mut command = Command::new(tool("helm"));
@@ -129,9 +131,25 @@ rules: "\uFEFFdomain: test\r\ndescriptors:\r\n  - {key: user, value: 007, rate_l
     let scrape = Metrics(get(&host.url(metrics, "/metrics"), &[]).await.unwrap().body);
     assert_eq!(scrape.sum("sluicegate_calls_total", &[("result", "refused")]), 2.0);
 
-    let ingress = items(&of_kind(&objects, "NetworkPolicy")["spec"]["ingress"]);
-    let mut allowed: Vec<_> =
-        ingress.flat_map(|it| items(&it["ports"])).map(|it| it["port"].as_u64().unwrap()).collect();
-    allowed.sort_unstable();
-    assert_eq!(host.open_ports().await.into_iter().map(u64::from).collect::<Vec<_>>(), allowed);
+    let mut allowed = allowed_ports(&objects, |_| true);
+    allowed.remove(&AMBIENT_TUNNEL);
+    assert_eq!(host.open_ports().await, Vec::from_iter(allowed));
+}
+
+/// The ports that the NetworkPolicy opens to such peers.
+fn allowed_ports(objects: &[Value], peer: impl Fn(&Value) -> bool) -> BTreeSet<u16> {
+    let ingress = items(&of_kind(objects, "NetworkPolicy")["spec"]["ingress"]);
+    let ports = ingress.filter(|rule| items(&rule["from"]).any(&peer)).flat_map(|rule| items(&rule["ports"]));
+    ports.map(|it| it["port"].as_u64().unwrap() as u16).collect()
+}
+
+#[test]
+fn the_network_policy_admits_ambient_clients_and_probes_but_gives_scrapers_no_tunnel() {
+    let everyone = |peer: &Value| peer["namespaceSelector"] == json!({});
+    assert!(allowed_ports(&render(""), everyone).contains(&AMBIENT_TUNNEL));
+
+    let narrowed = render(EVERYTHING);
+    assert_eq!(allowed_ports(&narrowed, |peer| peer["podSelector"].is_object()), [8080, 8081, AMBIENT_TUNNEL].into());
+    assert_eq!(allowed_ports(&narrowed, everyone), [9090].into());
+    assert_eq!(allowed_ports(&narrowed, |peer| peer["ipBlock"]["cidr"] == "169.254.7.127/32"), [8080].into());
 }

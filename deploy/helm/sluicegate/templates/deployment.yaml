@@ -1,9 +1,14 @@
 {{- $redis := .Values.redis }}
+{{- $own := list }}
+{{- range .Values.env }}
+{{- $own = append $own .name }}
+{{- end }}
+{{- $hasRedis := or $redis.url (has "REDIS_URL" $own) }}
 {{- $most := .Values.autoscaling.enabled | ternary .Values.autoscaling.maxReplicas .Values.replicas | int }}
-{{- if and (gt $most 1) (not $redis.url) }}
+{{- if and (gt $most 1) (not $hasRedis) }}
 {{- fail "several replicas need redis.url: without Redis each counts alone, and every limit is multiplied" }}
 {{- end }}
-{{- if and (not $redis.url) (or $redis.existingSecret $redis.username $redis.tls) }}
+{{- if and (not $hasRedis) (or $redis.existingSecret $redis.username $redis.tls) }}
 {{- fail "redis has settings, but no redis.url" }}
 {{- end }}
 {{- if regexMatch ":[^/]*@" ($redis.url | default "") }}
@@ -14,8 +19,8 @@ kind: Deployment
 metadata:
   {{- include "sluicegate.metadata" . | nindent 2 }}
 spec:
-  {{- if not .Values.autoscaling.enabled }}
-  replicas: {{ .Values.replicas }}
+  {{- with include "sluicegate.replicas" . }}
+  replicas: {{ . }}
   {{- end }}
   strategy:
     rollingUpdate: {maxUnavailable: 0}
@@ -44,22 +49,10 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [/bin/sluicegate]
           env:
-            - {name: RULES, value: /etc/sluicegate/rules}
-            - {name: USE_PROMETHEUS, value: "true"}
-            {{- /* A Service balances connections, so a new replica gets calls only when clients reconnect. */}}
-            - {name: GRPC_MAX_CONNECTION_AGE, value: 5m}
-            {{- if $redis.url }}
-            - {name: REDIS_URL, value: {{ quote $redis.url }}}
-            - {name: REDIS_TYPE, value: {{ quote $redis.type }}}
-            - {name: REDIS_TLS, value: {{ quote $redis.tls }}}
-            {{- with $redis.username }}
-            - {name: REDIS_USERNAME, value: {{ quote . }}}
+            {{- range $name, $value := include "sluicegate.env" (dict "Values" .Values "hasRedis" $hasRedis "most" $most) | fromYaml }}
+            {{- if and $value (not (has $name $own)) }}
+            - {name: {{ $name }}, value: {{ quote $value }}}
             {{- end }}
-            {{- if $redis.existingSecret }}
-            - {name: REDIS_AUTH_FILE, value: /etc/sluicegate/redis/password}
-            {{- end }}
-            - {name: STORE_FAILURE, value: {{ quote .Values.storeFailure }}}
-            - {name: EXPECTED_REPLICAS, value: {{ max $most 1 | quote }}}
             {{- end }}
             {{- range .Values.env }}
             - {{ toJson . }}
