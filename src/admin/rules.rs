@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{Json, http::Uri};
 use serde::Serialize;
 
-use super::{Error, State, request::Parameters, status::verdicts_of};
+use super::{Error, State, request::Parameters, status::calls_of};
 use crate::{
     background::giving_way,
     call::Call,
@@ -14,7 +14,7 @@ use crate::{
     rules::{CounterView, Explanation, LevelView, Rule, RuleView, Rules},
     sources,
     store::{Clock, KeySpace},
-    telemetry::Verdicts,
+    telemetry::CallCounts,
 };
 
 const PAGE: usize = 100;
@@ -39,7 +39,7 @@ struct Row {
     levels: Vec<LevelView>,
     #[serde(flatten)]
     rule: RuleView,
-    calls: Verdicts,
+    calls: CallCounts,
 }
 
 pub async fn list(admin: State, uri: Uri) -> Result<Json<Page>, Error> {
@@ -62,7 +62,7 @@ pub async fn list(admin: State, uri: Uri) -> Result<Json<Page>, Error> {
         domain: rule.domain.clone(),
         levels: rules.map(|rules| rules.levels(rule)).unwrap_or_default(),
         rule: rule.into(),
-        calls: verdicts_of(&snapshot.by_rule, rule.id),
+        calls: calls_of(&snapshot.by_rule, rule.id),
     };
     Ok(Json(Page {
         loading: admin.sources.status(),

@@ -16,7 +16,7 @@ use super::{State, guard::Access};
 use crate::{
     rules::Rules,
     store::Health,
-    telemetry::{Latency, Snapshot, Totals, Verdicts},
+    telemetry::{CallCounts, Latency, Snapshot, Totals},
 };
 
 /// How many rules' figures a status has.
@@ -46,7 +46,7 @@ struct BusyRule {
     domain: Arc<str>,
     path: String,
     #[serde(flatten)]
-    verdicts: Verdicts,
+    decided: CallCounts,
 }
 
 #[derive(Serialize)]
@@ -107,7 +107,7 @@ pub struct Baseline(Mutex<Option<Earlier>>);
 struct Earlier {
     at: Instant,
     rules: Weak<Rules>,
-    by_rule: Vec<(usize, Verdicts)>,
+    by_rule: Vec<(usize, CallCounts)>,
 }
 
 impl Baseline {
@@ -115,25 +115,24 @@ impl Baseline {
         let Some(rules) = &snapshot.rules else { return Vec::new() };
         let mut baseline = self.0.lock();
         let earlier = baseline.as_ref().filter(|earlier| earlier.rules.as_ptr() == Arc::as_ptr(rules));
-        let calls = |verdicts: Verdicts| verdicts.allowed + verdicts.refused + verdicts.shadowed;
         let mut ranked = snapshot.by_rule.clone();
-        ranked.sort_by_cached_key(|&(id, verdicts)| {
-            let before = earlier.map_or(0, |earlier| calls(verdicts_of(&earlier.by_rule, id)));
-            Reverse((calls(verdicts).saturating_sub(before), calls(verdicts)))
+        ranked.sort_by_cached_key(|&(id, decided)| {
+            let before = earlier.map_or(0, |earlier| calls_of(&earlier.by_rule, id).total());
+            Reverse((decided.total().saturating_sub(before), decided.total()))
         });
         if earlier.is_none_or(|earlier| now - earlier.at > LATELY) {
             *baseline = Some(Earlier { at: now, rules: Arc::downgrade(rules), by_rule: snapshot.by_rule.clone() });
         }
-        let describe = |(id, verdicts): (usize, Verdicts)| {
+        let describe = |(id, decided): (usize, CallCounts)| {
             let rule = &rules.all()[id];
-            BusyRule { domain: rule.domain.clone(), path: rule.path_text(), verdicts }
+            BusyRule { domain: rule.domain.clone(), path: rule.path_text(), decided }
         };
         ranked.into_iter().take(BUSIEST).map(describe).collect()
     }
 }
 
 /// Looks a rule up in a snapshot's `by_rule`.
-pub fn verdicts_of(by_rule: &[(usize, Verdicts)], id: usize) -> Verdicts {
+pub fn calls_of(by_rule: &[(usize, CallCounts)], id: usize) -> CallCounts {
     by_rule.binary_search_by_key(&id, |(id, _)| *id).map(|at| by_rule[at].1).unwrap_or_default()
 }
 

@@ -12,7 +12,7 @@ use bytes::BytesMut;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::runtime::Handle;
 
-use super::{Progress, tally::Tally, timer::Timer, workload::Requests};
+use super::{Progress, measurements::Measurements, timer::Timer, workload::Requests};
 use crate::client::Caller;
 
 /// How often a thread looks at the end of the run and publishes its progress.
@@ -49,8 +49,8 @@ impl<'a> Driver<'a> {
     }
 
     /// Returns when every call sent has been answered or has timed out.
-    pub async fn run(&mut self, phase: Phase) -> Result<Tally> {
-        let (mut tally, mut flying) = (Tally::default(), FuturesUnordered::new());
+    pub async fn run(&mut self, phase: Phase) -> Result<Measurements> {
+        let (mut measured, mut flying) = (Measurements::default(), FuturesUnordered::new());
         let (start, busy_before) = (Instant::now(), busy_time());
         let (mut now, mut last_sent, mut tick) = (start, start, pin!(tokio::time::sleep(TICK)));
         let (mut sent, mut published) = (0, 0);
@@ -71,9 +71,9 @@ impl<'a> Driver<'a> {
                 && let Some((mut caller, free_since)) = self.idle.pop_front_if(|(_, since)| is_sending(sent, *since))
             {
                 let due = scheduled(sent).unwrap_or(now);
-                tally.lag.saturating_record(now.saturating_duration_since(due.max(free_since)).as_micros() as u64);
+                measured.lag.saturating_record(now.saturating_duration_since(due.max(free_since)).as_micros() as u64);
                 let (body, sent_at) = (caller.encode(self.requests.draw(), &mut self.buffer), now);
-                let look_for_limit = !tally.met_a_limit;
+                let look_for_limit = !measured.met_a_limit;
                 flying.push(async move { (caller.ask(body, look_for_limit).await, caller, due, sent_at) });
                 (sent, last_sent) = (sent + 1, now);
             }
@@ -86,18 +86,18 @@ impl<'a> Driver<'a> {
                 () = &mut tick => {
                     now = Instant::now();
                     tick.as_mut().reset((now + TICK).into());
-                    let answered = tally.ok + tally.over_limit;
+                    let answered = measured.ok + measured.over_limit;
                     self.progress.answered.fetch_add(answered - std::mem::replace(&mut published, answered), Relaxed);
                     if self.progress.stop.load(Relaxed) {
                         end = Some(end.map_or(now, |end| end.min(now)));
                     }
                 }
-                Some((verdict, caller, due, sent_at)) = flying.next() => {
+                Some((reply, caller, due, sent_at)) = flying.next() => {
                     now = Instant::now();
-                    match verdict {
-                        _ if now - sent_at > phase.timeout => tally.failed(late(), 1),
-                        Ok(verdict) => tally.answered(verdict, now - due),
-                        Err(error) => tally.failed(format!("{error:#}"), 1),
+                    match reply {
+                        _ if now - sent_at > phase.timeout => measured.failed(late(), 1),
+                        Ok(reply) => measured.answered(reply, now - due),
+                        Err(error) => measured.failed(format!("{error:#}"), 1),
                     }
                     self.idle.push_back((caller, now));
                 }
@@ -108,16 +108,16 @@ impl<'a> Driver<'a> {
             }
         }
         if !flying.is_empty() {
-            tally.failed(late(), flying.len() as u64);
+            measured.failed(late(), flying.len() as u64);
         }
-        tally.elapsed = now - start;
+        measured.elapsed = now - start;
         if let Some(rate) = phase.rate {
             let due = (rate * (end.map_or(now, |end| end.min(now)) - start).as_secs_f64()).ceil() as u64;
-            tally.unsent = due.min(calls).saturating_sub(sent);
-            tally.elapsed = tally.elapsed.max(Duration::from_secs_f64(sent as f64 / rate));
+            measured.unsent = due.min(calls).saturating_sub(sent);
+            measured.elapsed = measured.elapsed.max(Duration::from_secs_f64(sent as f64 / rate));
         }
-        tally.busy = (busy_time() - busy_before).as_secs_f64() / tally.elapsed.max(TICK).as_secs_f64();
-        Ok(tally)
+        measured.busy = (busy_time() - busy_before).as_secs_f64() / measured.elapsed.max(TICK).as_secs_f64();
+        Ok(measured)
     }
 }
 

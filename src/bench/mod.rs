@@ -1,7 +1,7 @@
 //! A load generator for any rate-limit service.
 
 mod driver;
-mod tally;
+mod measurements;
 mod timer;
 mod workload;
 
@@ -20,11 +20,11 @@ use tokio::runtime::Runtime;
 
 use self::{
     driver::{Driver, Phase},
-    tally::Tally,
+    measurements::Measurements,
     workload::Requests,
 };
 pub use self::{
-    tally::{Percentiles, Report},
+    measurements::{Percentiles, Report},
     workload::{Bound, Workload},
 };
 use crate::client::{Caller, Target};
@@ -64,15 +64,15 @@ pub fn run(plan: &Plan, progress: &Progress) -> Result<Report> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
     let connected = &Barrier::new(plan.threads);
-    let tallies: Vec<_> = thread::scope(|scope| {
+    let by_thread: Vec<_> = thread::scope(|scope| {
         let start = |index| scope.spawn(move || run_thread(plan, index, connected, progress));
         let threads: Vec<_> = (0..plan.threads).map(start).collect();
         threads.into_iter().map(|thread| thread.join().expect("a load thread does not panic")).collect::<Result<_>>()
     })?;
-    Ok(tallies.into_iter().fold(Tally::default(), Tally::merge).report())
+    Ok(by_thread.into_iter().fold(Measurements::default(), Measurements::merge).report())
 }
 
-fn run_thread(plan: &Plan, index: usize, connected: &Barrier, progress: &Progress) -> Result<Tally> {
+fn run_thread(plan: &Plan, index: usize, connected: &Barrier, progress: &Progress) -> Result<Measurements> {
     let prepared = connect(plan, index).inspect_err(|_| progress.stop.store(true, Relaxed));
     connected.wait();
     let (runtime, callers) = prepared?;
@@ -85,7 +85,7 @@ fn run_thread(plan: &Plan, index: usize, connected: &Barrier, progress: &Progres
             ensure!(driver.has_callers(), "no call of the warm-up was answered in {timeout:?}");
         }
         if progress.stop.load(Relaxed) {
-            return Ok(Tally::default());
+            return Ok(Measurements::default());
         }
         driver.run(Phase { time: plan.time, calls, rate, timeout }).await
     })

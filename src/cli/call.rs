@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     call::Descriptor,
-    client::{Address, Grpc, Protocol, Verdict},
+    client::{Address, Grpc, Protocol, Reply},
     limit::{Keyword, Unit, Window},
     proto::{
         common::{
@@ -94,20 +94,20 @@ pub fn run(args: Args) -> Result<Outcome> {
         let answer = tokio::time::timeout(timeout, client.call(body)).await;
         answer.ok().with_context(|| format!("no answer from {} in {timeout:?}", args.server))?
     })?;
-    let verdict = Verdict::of(&response)?;
+    let reply = Reply::of(&response)?;
     let report = Report {
         code: response.overall_code().as_str_name(),
         statuses: args.descriptors.iter().zip(response.statuses).map(Status::from).collect(),
         headers: response.response_headers_to_add.into_iter().map(|header| (header.key, header.value)).collect(),
     };
     args.format.print(&report, || text(&report))?;
-    if verdict == Verdict::NotLimited && !args.format.json {
+    if reply == Reply::NotLimited && !args.format.json {
         output::remark(format_args!(
             "No limit applied in the domain {:?}. `sluicegate explain` says why.",
             args.domain
         ));
     }
-    Ok(Outcome::of(verdict != Verdict::Refused))
+    Ok(Outcome::of(reply != Reply::Refused))
 }
 
 impl Args {

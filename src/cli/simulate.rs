@@ -19,7 +19,7 @@ use crate::{
     traffic::{
         mapping::Calls,
         replay::Replay,
-        summary::{self, Changes, Comparison, Summary, Tally},
+        summary::{self, Changes, Comparison, Summary, SummaryBuilder},
     },
 };
 
@@ -72,7 +72,7 @@ struct Report {
 
 /// One line of `--each`.
 #[derive(Serialize)]
-struct Verdict<'a> {
+struct ReplayedCall<'a> {
     time: Timestamp,
     file: &'a str,
     line: u64,
@@ -128,12 +128,12 @@ impl Args {
         let start = |rules| Replay::new(rules, options.clone(), Some(self.timeout));
         let (replay, baseline, mapping) = (start(rules.clone()), baseline.map(start), self.logs.mapping());
         let ((mut stream, bar), mut calls) = (self.logs.open(&mapping)?, Calls::new(&mapping, domain));
-        let (mut tally, mut changes) = (Tally::default(), Changes::default());
+        let (mut counts, mut changes) = (SummaryBuilder::default(), Changes::default());
         let mut lines = self.each.then(|| Lines::new(self.format));
         while let Some((file, event)) = stream.next_event()? {
             let Some(call) = calls.make(&event.values, event.hits) else { continue };
             let answer = replay.check(event.time, call).await?;
-            tally.count(call, &answer);
+            counts.count(call, &answer);
             let mut baseline_refused = None;
             if let Some(baseline) = &baseline {
                 let before = baseline.check(event.time, call).await?;
@@ -144,7 +144,7 @@ impl Args {
                 let descriptors = Vec::from_iter(call.descriptors.iter().map(ToString::to_string)).join(" ");
                 let (time, delay_ms) = (timestamp(event.time), summary::millis(summary::delay(&answer)));
                 let (line, refused) = (event.line, answer.refused);
-                lines.push(&Verdict { time, file, line, refused, delay_ms, baseline_refused, descriptors })?;
+                lines.push(&ReplayedCall { time, file, line, refused, delay_ms, baseline_refused, descriptors })?;
                 if lines.pending.len() >= CHUNK {
                     bar.suspend(|| lines.print())?;
                 }
@@ -154,7 +154,7 @@ impl Args {
         lines.as_mut().map(Lines::print).transpose()?;
         Ok(Report {
             log: self.logs.overview(stream, &calls)?,
-            summary: tally.summary(rules, self.logs.top),
+            summary: counts.summary(rules, self.logs.top),
             baseline: baseline.map(|_| changes.comparison(self.logs.top)),
         })
     }
@@ -172,14 +172,14 @@ impl Lines {
         Self { format, is_first: true, pending: Vec::new() }
     }
 
-    fn push(&mut self, verdict: &Verdict<'_>) -> Result<()> {
+    fn push(&mut self, call: &ReplayedCall<'_>) -> Result<()> {
         if self.format.json {
-            serde_json::to_writer(&mut self.pending, verdict)?;
+            serde_json::to_writer(&mut self.pending, call)?;
             return Ok(writeln!(self.pending)?);
         }
         let mut writer = csv::WriterBuilder::new();
         writer.buffer_capacity(256).has_headers(std::mem::take(&mut self.is_first));
-        Ok(writer.from_writer(&mut self.pending).serialize(verdict)?)
+        Ok(writer.from_writer(&mut self.pending).serialize(call)?)
     }
 
     fn print(&mut self) -> Result<()> {

@@ -131,20 +131,20 @@ pub enum Caller {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Reply {
     Allowed,
     Refused,
     /// Allowed, and the server says of each descriptor that it has no limit.
     NotLimited,
 }
 
-impl Verdict {
+impl Reply {
     pub fn of(response: &RateLimitResponse) -> Result<Self> {
         let statuses = &response.statuses;
         let has_no_limit = !statuses.is_empty() && statuses.iter().all(|status| status.current_limit.is_none());
         match Self::from_code(response.overall_code)? {
             Self::Allowed if has_no_limit => Ok(Self::NotLimited),
-            verdict => Ok(verdict),
+            reply => Ok(reply),
         }
     }
 
@@ -190,12 +190,12 @@ impl Caller {
         }
     }
 
-    /// Only a gRPC answer that is read with `look_for_limit`, which costs more, can be [`Verdict::NotLimited`].
-    pub async fn ask(&mut self, body: Bytes, look_for_limit: bool) -> Result<Verdict> {
+    /// Only a gRPC answer that is read with `look_for_limit`, which costs more, can be [`Reply::NotLimited`].
+    pub async fn ask(&mut self, body: Bytes, look_for_limit: bool) -> Result<Reply> {
         match self {
-            Self::Grpc(grpc) if look_for_limit => Verdict::of(&grpc.call(body).await?),
-            Self::Grpc(grpc) => Verdict::from_code(grpc.call::<CodeAlone>(body).await?.overall_code),
-            Self::Json(json) => Ok(if json.is_refused(body).await? { Verdict::Refused } else { Verdict::Allowed }),
+            Self::Grpc(grpc) if look_for_limit => Reply::of(&grpc.call(body).await?),
+            Self::Grpc(grpc) => Reply::from_code(grpc.call::<CodeAlone>(body).await?.overall_code),
+            Self::Json(json) => Ok(if json.is_refused(body).await? { Reply::Refused } else { Reply::Allowed }),
         }
     }
 }

@@ -2,21 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use super::{LOADS, hits::Hits, ledger::Ledger, names};
+use super::{LOADS, hits::Hits, names, stats::Stats};
 
 /// The counters that belong to no rule.
-pub fn service_counters(ledger: &Ledger, unknown_domains: bool) -> impl Iterator<Item = (String, u64)> {
-    let totals = &ledger.totals;
+pub fn service_counters(stats: &Stats, unknown_domains: bool) -> impl Iterator<Item = (String, u64)> {
+    let totals = &stats.totals;
     let fixed = [
         ("ratelimit_server.ShouldRateLimit.total_requests", totals.calls()),
         ("ratelimit.service.call.should_rate_limit.redis_error", totals.store_errors),
         ("ratelimit.service.call.should_rate_limit.service_error", totals.invalid),
-        ("ratelimit.service.global_shadow_mode", totals.verdicts.shadowed),
+        ("ratelimit.service.global_shadow_mode", totals.decided.shadowed),
         ("ratelimit.service.config_load_success", LOADS.succeeded.get()),
         ("ratelimit.service.config_load_error", LOADS.failed.get()),
     ];
     let mut counters: BTreeMap<_, _> = fixed.map(|(name, value)| (name.to_owned(), value)).into();
-    for (domain, count) in ledger.unknown_domains.0.iter().filter(|_| unknown_domains) {
+    for (domain, count) in stats.unknown_domains.0.iter().filter(|_| unknown_domains) {
         let name = format!("ratelimit.service.rate_limit.{}.domain_not_found", names::dotted(domain));
         *counters.entry(name).or_default() += count;
     }
@@ -28,12 +28,12 @@ pub fn rule_counters(dotted: &str, hits: Hits) -> impl Iterator<Item = (String, 
     Hits::FIGURES.into_iter().map(name).zip(hits.values())
 }
 
-pub fn listing(ledger: &Ledger, callers_values: bool) -> String {
+pub fn listing(stats: &Stats, callers_values: bool) -> String {
     let mut by_name = BTreeMap::<String, Hits>::new();
-    for (key, series) in ledger.series.iter().filter(|(_, series)| callers_values || !series.named_by_value) {
+    for (key, series) in stats.series.iter().filter(|(_, series)| callers_values || !series.named_by_value) {
         *by_name.entry(names::dotted(key)).or_default() += series.hits;
     }
-    let counters = service_counters(ledger, callers_values)
+    let counters = service_counters(stats, callers_values)
         .chain(by_name.iter().flat_map(|(name, hits)| rule_counters(name, *hits)));
     counters.map(|(name, value)| format!("{name}: {value}\n")).collect()
 }

@@ -1,23 +1,23 @@
 //! Logs, metrics and traces.
 //!
-//! Each worker counts into a tally of its own ([`Recorder`]). The control thread empties the tallies into one ledger,
+//! Each worker counts by itself, through its [`Recorder`]. The control thread adds the workers' stats up in one place,
 //! from which Prometheus, statsd, `/stats` and the dashboard read. Other modules put their metrics in the
-//! `prometheus` crate's default registry, which is exported along with the ledger.
+//! `prometheus` crate's default registry, which is exported along with them.
 
 mod call_log;
 mod call_text;
 mod dotted;
 mod hits;
 mod latency;
-mod ledger;
 pub mod logs;
 mod most_refused;
 mod names;
 mod recorder;
 pub mod scrape;
+mod stats;
 pub mod statsd;
-mod tally;
 pub mod traces;
+mod worker_stats;
 
 use std::{
     sync::{Arc, LazyLock},
@@ -29,16 +29,16 @@ use prometheus::{IntCounter, register_int_counter};
 
 pub use self::{
     latency::Latency,
-    ledger::Snapshot,
     logs::START,
     most_refused::RefusedKey,
     recorder::{Begun, Recorder},
-    tally::{Totals, Verdicts},
+    stats::Snapshot,
+    worker_stats::{CallCounts, Totals},
 };
-use self::{ledger::Ledger, traces::Traces};
+use self::{stats::Stats, traces::Traces};
 use crate::rules;
 
-/// How often the tallies are emptied when nothing reads them. Until then they keep replaced rules alive.
+/// How often the workers' stats are collected when nothing reads them. Until then they keep replaced rules alive.
 const COLLECT_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
@@ -63,7 +63,7 @@ pub struct Telemetry {
     config: Config,
     rules: Arc<rules::Current>,
     recorders: Mutex<Vec<Recorder>>,
-    ledger: Mutex<Ledger>,
+    stats: Mutex<Stats>,
     traces: Option<Traces>,
 }
 
@@ -72,7 +72,7 @@ impl Telemetry {
     pub fn new(config: Config, rules: Arc<rules::Current>) -> anyhow::Result<Arc<Self>> {
         LazyLock::force(&LOADS);
         let traces = config.traces.as_ref().map(Traces::start).transpose()?;
-        Ok(Arc::new(Self { config, rules, recorders: Mutex::default(), ledger: Mutex::default(), traces }))
+        Ok(Arc::new(Self { config, rules, recorders: Mutex::default(), stats: Mutex::default(), traces }))
     }
 
     /// Makes the recorder of one worker.
@@ -93,7 +93,7 @@ impl Telemetry {
         dotted::listing(&self.collect(), callers_values)
     }
 
-    /// Keeps the ledger up to date. Never returns.
+    /// Keeps the stats up to date. Never returns.
     pub async fn run(self: Arc<Self>) {
         loop {
             tokio::time::sleep(COLLECT_EVERY).await;
@@ -108,14 +108,14 @@ impl Telemetry {
         }
     }
 
-    fn collect(&self) -> MutexGuard<'_, Ledger> {
-        let mut ledger = self.ledger.lock();
+    fn collect(&self) -> MutexGuard<'_, Stats> {
+        let mut stats = self.stats.lock();
         let now = Instant::now();
         for recorder in self.recorders.lock().iter() {
-            ledger.absorb(recorder.take(), now);
+            stats.absorb(recorder.take(), now);
         }
-        ledger.follow(self.rules.load_full());
-        ledger
+        stats.follow(self.rules.load_full());
+        stats
     }
 }
 

@@ -6,13 +6,13 @@ use http::HeaderMap;
 use opentelemetry_sdk::trace::{SdkTracer, Span};
 use parking_lot::Mutex;
 
-use super::{Config, call_log::CallLog, tally::Tally, traces};
+use super::{Config, call_log::CallLog, traces, worker_stats::WorkerStats};
 use crate::{
     call::Call,
     limiter::{Answer, Error},
 };
 
-/// One for each worker. Clones count into the same tally.
+/// One for each worker. Clones count together.
 #[derive(Clone)]
 pub struct Recorder(Arc<Worker>);
 
@@ -21,8 +21,8 @@ pub struct Recorder(Arc<Worker>);
 struct Worker {
     count: bool,
     near_limit_ratio: f32,
-    /// The control thread holds this lock only to swap in an empty tally.
-    tally: Mutex<Tally>,
+    /// The control thread holds this lock only to swap in empty stats.
+    counts: Mutex<WorkerStats>,
     log: CallLog,
     tracer: Option<SdkTracer>,
 }
@@ -38,7 +38,7 @@ impl Recorder {
         Self(Arc::new(Worker {
             count: config.count,
             near_limit_ratio: config.near_limit_ratio,
-            tally: Mutex::default(),
+            counts: Mutex::default(),
             log: CallLog::new(config.log_refusals),
             tracer,
         }))
@@ -54,7 +54,7 @@ impl Recorder {
         let worker = &*self.0;
         if worker.count {
             let elapsed = begun.at.elapsed();
-            worker.tally.lock().count(call, result, elapsed, worker.near_limit_ratio);
+            worker.counts.lock().count(call, result, elapsed, worker.near_limit_ratio);
         }
         if let Some(span) = begun.span {
             traces::end(*span, call, result);
@@ -65,11 +65,11 @@ impl Recorder {
     /// Counts a call that never reached the limiter, because it was malformed or too large.
     pub fn reject(&self) {
         if self.0.count {
-            self.0.tally.lock().totals.invalid += 1;
+            self.0.counts.lock().totals.invalid += 1;
         }
     }
 
-    pub(super) fn take(&self) -> Tally {
-        self.0.tally.lock().take()
+    pub(super) fn take(&self) -> WorkerStats {
+        self.0.counts.lock().take()
     }
 }

@@ -1,6 +1,6 @@
 //! The Prometheus endpoint.
 //!
-//! The ledger's series are written as text directly. As the `prometheus` crate's objects, those of 100,000 rules
+//! The rules' series are written as text directly. As the `prometheus` crate's objects, those of 100,000 rules
 //! would take hundreds of megabytes at each scrape.
 
 use std::{fmt::Write, sync::Arc, time::Duration};
@@ -16,7 +16,7 @@ use futures_util::future::join_all;
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use tokio::time::timeout;
 
-use super::{Latency, Telemetry, Totals, hits::Hits, ledger::Ledger, names};
+use super::{Latency, Telemetry, Totals, hits::Hits, names, stats::Stats};
 use crate::{
     background::giving_way,
     call::{Descriptor, Entry},
@@ -49,11 +49,11 @@ pub fn router(telemetry: Arc<Telemetry>, limiter: Limiter, config: Config) -> Ro
         let mut page = Page::default();
         let remaining = remaining(&telemetry, &limiter).await;
         page.gauge("sluicegate_rule_remaining", "What is left of a rule that has a single counter.", remaining);
-        let ledger = telemetry.collect();
-        page.calls(&ledger.totals);
-        page.response_time(&ledger.totals.latency, config.response_time_in_millis);
-        page.hits(&ledger);
-        if let Some(rules) = &ledger.rules {
+        let stats = telemetry.collect();
+        page.calls(&stats.totals);
+        page.response_time(&stats.totals.latency, config.response_time_in_millis);
+        page.hits(&stats);
+        if let Some(rules) = &stats.rules {
             page.limits(rules);
         }
         match TextEncoder::new().encode_utf8(&prometheus::gather(), &mut page.text) {
@@ -66,9 +66,9 @@ pub fn router(telemetry: Arc<Telemetry>, limiter: Limiter, config: Config) -> Ro
 /// Asks the store, so that the figures hold for all replicas. Only rules that this replica has used are looked up.
 async fn remaining(telemetry: &Telemetry, limiter: &Limiter) -> Vec<(String, u64)> {
     let (rules, mut ids) = {
-        let ledger = telemetry.collect();
-        let single = ledger.rules_hit().filter(|rule| rule.path.iter().all(|level| names::has_one_counter(level)));
-        (ledger.rules.clone(), single.map(|rule| rule.id).collect::<Vec<_>>())
+        let stats = telemetry.collect();
+        let single = stats.rules_hit().filter(|rule| rule.path.iter().all(|level| names::has_one_counter(level)));
+        (stats.rules.clone(), single.map(|rule| rule.id).collect::<Vec<_>>())
     };
     let Some(rules) = rules else { return Vec::new() };
     ids.sort_unstable();
@@ -116,7 +116,7 @@ impl Page {
     }
 
     fn calls(&mut self, totals: &Totals) {
-        let Totals { verdicts, degraded, store_errors, invalid, .. } = *totals;
+        let Totals { decided, degraded, store_errors, invalid, .. } = *totals;
         let mut counter =
             |name, help, series: &[(&str, u64)]| self.family("counter", name, help, series.iter().copied());
         counter("ratelimit_service_total_requests", "Calls received.", &[(METHOD, totals.calls())]);
@@ -125,14 +125,14 @@ impl Page {
             "Calls that got an error for an answer.",
             &[(r#"err_type="redis_error""#, store_errors), (r#"err_type="service_error""#, invalid)],
         );
-        counter("ratelimit_service_global_shadow_mode", "Calls that SHADOW_MODE let pass.", &[("", verdicts.shadowed)]);
+        counter("ratelimit_service_global_shadow_mode", "Calls that SHADOW_MODE let pass.", &[("", decided.shadowed)]);
         counter(
             "sluicegate_calls_total",
             "Calls, by how they ended.",
             &[
-                (r#"result="allowed""#, verdicts.allowed),
-                (r#"result="refused""#, verdicts.refused),
-                (r#"result="shadowed""#, verdicts.shadowed),
+                (r#"result="allowed""#, decided.allowed),
+                (r#"result="refused""#, decided.refused),
+                (r#"result="shadowed""#, decided.shadowed),
                 (r#"result="store_error""#, store_errors),
                 (r#"result="invalid""#, invalid),
             ],
@@ -154,13 +154,13 @@ impl Page {
         let _ = writeln!(self.text, "{NAME}_sum{{{METHOD}}} {sum}\n{NAME}_count{{{METHOD}}} {calls}");
     }
 
-    fn hits(&mut self, ledger: &Ledger) {
+    fn hits(&mut self, stats: &Stats) {
         for (i, (figure, help)) in Hits::FIGURES.into_iter().enumerate() {
-            let series = ledger.labelled.iter().map(|(labels, hits)| (labels, hits.values()[i]));
+            let series = stats.labelled.iter().map(|(labels, hits)| (labels, hits.values()[i]));
             self.family("counter", &format!("ratelimit_service_rate_limit_{figure}"), help, series);
         }
         let mut unknown = HashMap::<String, u64>::default();
-        for (domain, count) in &ledger.unknown_domains.0 {
+        for (domain, count) in &stats.unknown_domains.0 {
             *unknown.entry(names::label_list([("domain", &*String::from_utf8_lossy(domain))])).or_default() += count;
         }
         let help = "Descriptors sent to a domain that has no rules.";

@@ -21,8 +21,8 @@ use tracing::warn;
 use super::{
     Latency, Telemetry,
     dotted::{rule_counters, service_counters},
-    ledger::Ledger,
     names,
+    stats::Stats,
 };
 use crate::{background::giving_way, limit::Keyword};
 
@@ -115,7 +115,7 @@ impl Sender {
         }
     }
 
-    /// While statsd cannot be reached, the counts wait in the ledger.
+    /// While statsd cannot be reached, the counts wait.
     async fn flush(&mut self, telemetry: &Telemetry) -> io::Result<()> {
         let mut link = match self.link.take() {
             Some(link) if link.is_open() => link,
@@ -127,7 +127,7 @@ impl Sender {
         Ok(())
     }
 
-    fn lines(&mut self, ledger: &mut Ledger) -> String {
+    fn lines(&mut self, stats: &mut Stats) -> String {
         let Self { after_name, after_line, sent, sent_latency, .. } = self;
         let mut lines = String::new();
         let mut count = |name: &str, new: u64| {
@@ -135,15 +135,15 @@ impl Sender {
                 let _ = writeln!(lines, "{name}{after_name}:{new}|c{after_line}");
             }
         };
-        for (name, total) in service_counters(ledger, true) {
+        for (name, total) in service_counters(stats, true) {
             count(&name, total - sent.insert(name.clone(), total).unwrap_or(0));
         }
-        for (key, hits) in giving_way(ledger.take_unsent()) {
+        for (key, hits) in giving_way(stats.take_unsent()) {
             rule_counters(&names::dotted(key), hits).for_each(|(name, new)| count(&name, new));
         }
 
         // One timing for each bucket, with a sample rate that makes it stand for all the bucket's calls.
-        let latency = &ledger.totals.latency;
+        let latency = &stats.totals.latency;
         for bucket in 0..latency.counts.len() {
             let calls = (latency.counts[bucket] - sent_latency.counts[bucket]) as f64;
             if calls > 0.0 {

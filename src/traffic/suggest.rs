@@ -13,7 +13,7 @@ use serde_json::json;
 use super::{
     mapping::{Calls, Event, Mapping, Values},
     replay::Replay,
-    summary::{Summary, Tally},
+    summary::{Summary, SummaryBuilder},
 };
 use crate::{
     limit::{Keyword, Micros, SECOND, Unit, Window},
@@ -162,12 +162,12 @@ impl<'a> Recording<'a> {
     async fn confirm(&self, rules: &str, top: usize) -> Result<Summary> {
         let rules = Arc::new(Rules::from_yaml(rules)?);
         let replay = Replay::new(rules.clone(), Options::default(), None);
-        let (mut maker, mut tally) = (Calls::new(self.mapping, self.domain), Tally::default());
+        let (mut maker, mut counts) = (Calls::new(self.mapping, self.domain), SummaryBuilder::default());
         for &Recorded { time, key, cost } in &self.calls {
             let Some(call) = maker.make(&self.keys[key as usize], cost) else { continue };
-            tally.count(call, &replay.check(time, call).await?);
+            counts.count(call, &replay.check(time, call).await?);
         }
-        Ok(tally.summary(&rules, top))
+        Ok(counts.summary(&rules, top))
     }
 
     /// Texts are quoted as in JSON, which YAML reads alike.

@@ -13,18 +13,18 @@ use crate::{
 
 /// Counts the answers of one rule set.
 #[derive(Default)]
-pub struct Tally {
+pub struct SummaryBuilder {
     calls: u64,
     refused: u64,
     delayed: u64,
     longest_delay: Duration,
     unmatched: u64,
     /// By the rule's id.
-    rules: HashMap<usize, RuleTally>,
+    rules: HashMap<usize, RuleCounts>,
 }
 
 #[derive(Default)]
-struct RuleTally {
+struct RuleCounts {
     calls: u64,
     /// Refusals by descriptor.
     callers: HashMap<String, u64>,
@@ -62,7 +62,7 @@ pub struct Caller {
     pub refused: u64,
 }
 
-impl Tally {
+impl SummaryBuilder {
     pub fn count(&mut self, call: &Call, answer: &Answer) {
         self.calls += 1;
         self.refused += u64::from(answer.refused);
@@ -72,27 +72,27 @@ impl Tally {
         self.longest_delay = self.longest_delay.max(delay);
         for (descriptor, status) in call.descriptors.iter().zip(&answer.statuses) {
             let Some(rule) = answer.rule(status) else { continue };
-            let tally = self.rules.entry(rule.id).or_default();
-            tally.calls += 1;
+            let counts = self.rules.entry(rule.id).or_default();
+            counts.calls += 1;
             // A quota that is used up refuses nothing while another has room.
             if is_over(status) && (answer.refused || rule.shadow_mode) {
-                *tally.callers.entry(descriptor.to_string()).or_default() += 1;
+                *counts.callers.entry(descriptor.to_string()).or_default() += 1;
             }
         }
     }
 
     /// Lists the `top` callers of each rule.
     pub fn summary(self, rules: &Rules, top: usize) -> Summary {
-        let summarize = |(id, tally): (usize, RuleTally)| {
+        let summarize = |(id, counts): (usize, RuleCounts)| {
             let rule = &rules.all()[id];
             RuleSummary {
                 rule: rule.path_text(),
                 limits: limits(rule),
                 shadow: rule.shadow_mode,
-                calls: tally.calls,
-                refused: tally.callers.values().sum(),
-                callers_refused: tally.callers.len(),
-                most_refused: most_refused(tally.callers, top),
+                calls: counts.calls,
+                refused: counts.callers.values().sum(),
+                callers_refused: counts.callers.len(),
+                most_refused: most_refused(counts.callers, top),
             }
         };
         let mut rules: Vec<_> = self.rules.into_iter().map(summarize).collect();

@@ -1,6 +1,6 @@
 // Turns the server's running totals into rates. The server keeps no history, so this starts when the page opens.
 
-/** @import { Status, Verdicts } from "./types.js" */
+/** @import { Status, CallCounts } from "./types.js" */
 
 /** How many seconds are kept. */
 export const KEPT = 300;
@@ -9,17 +9,17 @@ export const KEPT = 300;
  * What happened between two statuses. Rates are per second, times in microseconds.
  * @typedef {object} Sample
  * @property {number} at The server's uptime.
- * @property {Verdicts & {failed: number, degraded: number}} calls
+ * @property {CallCounts & {failed: number, degraded: number}} calls
  * @property {number | null} p50
  * @property {number | null} p99
  * @property {number | null} roundTrip
- * @property {Map<string, Verdicts>} rules
+ * @property {Map<string, CallCounts>} rules
  */
 
-/** @type {Verdicts} */
+/** @type {CallCounts} */
 export const NO_CALLS = { allowed: 0, refused: 0, shadowed: 0 };
 
-/** @param {Verdicts} verdicts */
+/** @param {CallCounts} verdicts */
 export function total({ allowed, refused, shadowed }) {
   return allowed + refused + shadowed;
 }
@@ -68,7 +68,7 @@ function between(before, after) {
   const seconds = after.uptime_seconds - before.uptime_seconds;
   /** @type {(from: number, to: number) => number} */
   const rate = (from, to) => Math.max(0, to - from) / seconds;
-  /** @type {(from: Verdicts, to: Verdicts) => Verdicts} */
+  /** @type {(from: CallCounts, to: CallCounts) => CallCounts} */
   const rates = (from, to) => ({
     allowed: rate(from.allowed, to.allowed),
     refused: rate(from.refused, to.refused),

@@ -1,6 +1,6 @@
 // The live figures.
 
-/** @import { RefusedKey, Status, Store, Verdicts } from "./types.js" */
+/** @import { RefusedKey, Status, Store, CallCounts } from "./types.js" */
 /** @import { History, Sample } from "./history.js" */
 /** @import { Series } from "./chart.js" */
 import { describe, latestOnly, request } from "./api.js";
@@ -15,7 +15,7 @@ const ROWS = 10;
 const RANK_OVER = 15;
 
 /**
- * @param {(sample: Sample) => Verdicts} of
+ * @param {(sample: Sample) => CallCounts} of
  * @returns {Series[]}
  */
 function verdictSeries(of) {

@@ -1,7 +1,7 @@
 // What the admin API answers. Only the type checker reads this file.
 
 /**
- * @typedef {{allowed: number, refused: number, shadowed: number}} Verdicts
+ * @typedef {{allowed: number, refused: number, shadowed: number}} CallCounts
  * @typedef {"granted" | "closed"} Access
  */
 
@@ -13,9 +13,9 @@
  * @property {Access} access
  * @property {boolean} counting
  * @property {boolean} shadow_mode
- * @property {Verdicts & {degraded: number, store_errors: number, invalid: number, latency: {counts: number[]}}} calls
+ * @property {CallCounts & {degraded: number, store_errors: number, invalid: number, latency: {counts: number[]}}} calls
  * @property {number[]} latency_bounds_micros
- * @property {(Verdicts & {domain: string, path: string})[]} busiest_rules
+ * @property {(CallCounts & {domain: string, path: string})[]} busiest_rules
  * @property {Store} store
  * @property {{since: string | null, loads: number, last_load_failed: boolean, connection_fault: string | null}} rules
  */
@@ -54,7 +54,7 @@
  */
 
 /**
- * @typedef {Rule & {domain: string, levels: Level[], calls: Verdicts}} RuleRow
+ * @typedef {Rule & {domain: string, levels: Level[], calls: CallCounts}} RuleRow
  * @typedef {{loading: Loading, domains: string[], found: number, rules: RuleRow[]}} RulePage
  * @typedef {{severity: "error" | "warning", file: string, line: number | null, message: string}} Problem
  */

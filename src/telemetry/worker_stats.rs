@@ -19,7 +19,7 @@ pub const MAX_VALUE_SERIES: usize = 10_000;
 const MAX_UNKNOWN_DOMAINS: usize = 100;
 
 #[derive(Default)]
-pub struct Tally {
+pub struct WorkerStats {
     pub totals: Totals,
     /// One for each set of rules that decided a call, since ids mean nothing across a reload.
     pub generations: Vec<Generation>,
@@ -35,8 +35,8 @@ pub struct Tally {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Totals {
     #[serde(flatten)]
-    pub verdicts: Verdicts,
-    /// Calls that a failure policy answered. They are among the verdicts too.
+    pub decided: CallCounts,
+    /// Calls that a failure policy answered. They are also among those decided.
     pub degraded: u64,
     /// Calls that got no answer because the store failed.
     pub store_errors: u64,
@@ -47,7 +47,7 @@ pub struct Totals {
 
 /// Calls, whatever their cost. Each is counted once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Verdicts {
+pub struct CallCounts {
     pub allowed: u64,
     pub refused: u64,
     /// Allowed only because of a shadow mode.
@@ -57,18 +57,18 @@ pub struct Verdicts {
 pub struct Generation {
     pub rules: Arc<Rules>,
     /// By rule id. Only the rules that were hit are here, so neither a reload nor a large tree costs anything.
-    pub by_rule: HashMap<usize, RuleTally>,
+    pub by_rule: HashMap<usize, RuleCounts>,
     /// By the key of a series that is named after the caller's values.
-    pub by_value: HashMap<Box<[u8]>, ValueTally>,
+    pub by_value: HashMap<Box<[u8]>, ValueCounts>,
 }
 
-pub struct RuleTally {
+pub struct RuleCounts {
     pub hits: Hits,
-    pub verdicts: Verdicts,
+    pub decided: CallCounts,
     named_by_value: bool,
 }
 
-pub struct ValueTally {
+pub struct ValueCounts {
     pub hits: Hits,
     pub rule: Option<usize>,
 }
@@ -77,8 +77,8 @@ pub struct ValueTally {
 #[derive(Default)]
 pub struct UnknownDomains(pub HashMap<Box<[u8]>, u64>);
 
-impl Tally {
-    /// Leaves an empty tally in its place.
+impl WorkerStats {
+    /// Leaves empty stats in their place.
     pub fn take(&mut self) -> Self {
         let hit = self.generations.last().map_or(0, |generation| generation.by_rule.len());
         let expected_rules = hit.max(self.expected_rules * 3 / 4);
@@ -92,7 +92,7 @@ impl Tally {
             Err(Error::Store(_)) => return self.totals.store_errors += 1,
             Err(_) => return self.totals.invalid += 1,
         };
-        self.totals.verdicts.count(answer.refused, answer.shadowed);
+        self.totals.decided.count(answer.refused, answer.shadowed);
         self.totals.degraded += u64::from(answer.degraded);
         if !answer.known_domain {
             return self.unknown_domains.add(names::shortened(&call.domain), call.descriptors.len() as u64);
@@ -107,12 +107,12 @@ impl Tally {
             let hits = Hits::of(answer, status, near_limit_ratio);
             let mut named_by_value = status.overridden;
             if let Some(rule) = rule {
-                let tally = generation.of_rule(rule);
+                let counts = generation.of_rule(rule);
                 let refused = status.refused && !answer.shadowed;
-                tally.verdicts.count(refused, !refused && is_over(status));
-                named_by_value |= tally.named_by_value;
+                counts.decided.count(refused, !refused && is_over(status));
+                named_by_value |= counts.named_by_value;
                 if let (Some(hits), false) = (hits, named_by_value) {
-                    tally.hits += hits;
+                    counts.hits += hits;
                 }
             }
             if let (Some(hits), true) = (hits, named_by_value) {
@@ -139,17 +139,17 @@ impl Generation {
         &mut generations[index]
     }
 
-    fn of_rule(&mut self, rule: &Rule) -> &mut RuleTally {
-        self.by_rule.entry(rule.id).or_insert_with(|| RuleTally {
+    fn of_rule(&mut self, rule: &Rule) -> &mut RuleCounts {
+        self.by_rule.entry(rule.id).or_insert_with(|| RuleCounts {
             hits: Hits::default(),
-            verdicts: Verdicts::default(),
+            decided: CallCounts::default(),
             named_by_value: names::is_named_by_value(rule),
         })
     }
 
     fn add_by_value(&mut self, key: &mut Vec<u8>, domain: &[u8], rule: Option<&Rule>, hits: Hits) {
-        if let Some(tally) = self.by_value.get_mut(key.as_slice()) {
-            return tally.hits += hits;
+        if let Some(counts) = self.by_value.get_mut(key.as_slice()) {
+            return counts.hits += hits;
         }
         if self.by_value.len() >= MAX_VALUE_SERIES {
             match rule {
@@ -157,7 +157,7 @@ impl Generation {
                 None => names::write_overflow_key(key, domain),
             }
         }
-        let empty = ValueTally { hits: Hits::default(), rule: rule.map(|rule| rule.id) };
+        let empty = ValueCounts { hits: Hits::default(), rule: rule.map(|rule| rule.id) };
         self.by_value.entry(key.as_slice().into()).or_insert(empty).hits += hits;
     }
 }
@@ -172,7 +172,7 @@ impl UnknownDomains {
     }
 }
 
-impl Verdicts {
+impl CallCounts {
     fn count(&mut self, refused: bool, shadowed: bool) {
         match (refused, shadowed) {
             (true, _) => self.refused += 1,
@@ -188,11 +188,11 @@ impl Verdicts {
 
 impl Totals {
     pub fn calls(&self) -> u64 {
-        self.verdicts.total() + self.store_errors + self.invalid
+        self.decided.total() + self.store_errors + self.invalid
     }
 }
 
-impl AddAssign for Verdicts {
+impl AddAssign for CallCounts {
     fn add_assign(&mut self, other: Self) {
         self.allowed += other.allowed;
         self.refused += other.refused;
@@ -202,7 +202,7 @@ impl AddAssign for Verdicts {
 
 impl AddAssign<&Self> for Totals {
     fn add_assign(&mut self, other: &Self) {
-        self.verdicts += other.verdicts;
+        self.decided += other.decided;
         self.degraded += other.degraded;
         self.store_errors += other.store_errors;
         self.invalid += other.invalid;

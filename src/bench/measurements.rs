@@ -5,18 +5,18 @@ use std::{collections::BTreeMap, time::Duration};
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use crate::client::Verdict;
+use crate::client::Reply;
 
 /// Errors of further kinds are counted together.
 const MAX_ERROR_KINDS: usize = 10;
 /// A thread that works for more of the time than this could not have sent much more.
 const SATURATED: f64 = 0.9;
 
-pub struct Tally {
+pub struct Measurements {
     pub ok: u64,
     pub over_limit: u64,
     pub errors: BTreeMap<String, u64>,
-    /// Some answer was not [`Verdict::NotLimited`].
+    /// Some answer was not [`Reply::NotLimited`].
     pub met_a_limit: bool,
     /// Calls that were due before the end, and found no room in flight.
     pub unsent: u64,
@@ -29,7 +29,7 @@ pub struct Tally {
     pub busy: f64,
 }
 
-impl Default for Tally {
+impl Default for Measurements {
     fn default() -> Self {
         let histogram = || Histogram::new_with_max(86_400_000_000, 3).expect("the bounds are valid");
         Self {
@@ -46,10 +46,10 @@ impl Default for Tally {
     }
 }
 
-impl Tally {
-    pub fn answered(&mut self, verdict: Verdict, latency: Duration) {
-        self.met_a_limit |= verdict != Verdict::NotLimited;
-        *if verdict == Verdict::Refused { &mut self.over_limit } else { &mut self.ok } += 1;
+impl Measurements {
+    pub fn answered(&mut self, reply: Reply, latency: Duration) {
+        self.met_a_limit |= reply != Reply::NotLimited;
+        *if reply == Reply::Refused { &mut self.over_limit } else { &mut self.ok } += 1;
         self.latency.saturating_record(latency.as_micros() as u64);
     }
 
@@ -94,7 +94,7 @@ impl Tally {
     }
 }
 
-/// See [`Tally`] for the meanings.
+/// See [`Measurements`] for the meanings.
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub seconds: f64,
@@ -135,10 +135,10 @@ mod tests {
     #[test]
     fn a_saturated_client_is_told_from_one_that_sends_late() {
         let blamed = |busy, lag, latency| {
-            let mut tally = Tally { busy, ..Tally::default() };
-            tally.lag.saturating_record(lag);
-            tally.answered(Verdict::Allowed, Duration::from_micros(latency));
-            let report = tally.report();
+            let mut measured = Measurements { busy, ..Measurements::default() };
+            measured.lag.saturating_record(lag);
+            measured.answered(Reply::Allowed, Duration::from_micros(latency));
+            let report = measured.report();
             (report.client_was_bottleneck, report.client_was_late)
         };
         assert_eq!(blamed(0.97, 0, 500), (true, false));
@@ -149,9 +149,9 @@ mod tests {
 
     #[test]
     fn causes_are_bounded_and_every_error_is_counted() {
-        let mut tally = Tally::default();
-        (0..100).for_each(|cause| tally.failed(cause.to_string(), 2));
-        let report = tally.report();
+        let mut measured = Measurements::default();
+        (0..100).for_each(|cause| measured.failed(cause.to_string(), 2));
+        let report = measured.report();
         assert_eq!((report.errors, report.error_causes.len()), (200, MAX_ERROR_KINDS + 1));
     }
 }

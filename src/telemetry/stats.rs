@@ -9,11 +9,11 @@ use std::{
 use foldhash::HashMap;
 
 use super::{
-    RefusedKey, Totals, Verdicts,
+    CallCounts, RefusedKey, Totals,
     hits::Hits,
     most_refused::MostRefused,
     names,
-    tally::{Generation, MAX_VALUE_SERIES, Tally, UnknownDomains},
+    worker_stats::{Generation, MAX_VALUE_SERIES, UnknownDomains, WorkerStats},
 };
 use crate::{
     background::giving_way,
@@ -34,15 +34,15 @@ pub struct Snapshot {
     pub totals: Totals,
     /// The rules in force, which the ids in `by_rule` refer to.
     pub rules: Option<Arc<Rules>>,
-    /// Each rule that has been hit, by ascending id, with its own verdicts on the descriptors that matched it. A rule
+    /// Each rule that has been hit, by ascending id, with what it decided for the descriptors that matched it. A rule
     /// keeps its figures across reloads while its domain and path stay the same.
-    pub by_rule: Vec<(usize, Verdicts)>,
+    pub by_rule: Vec<(usize, CallCounts)>,
     /// Keys refused in the last ten minutes, the worst first.
     pub most_refused: Vec<RefusedKey>,
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Stats {
     pub totals: Totals,
     pub rules: Option<Arc<Rules>>,
     /// By series key.
@@ -62,19 +62,19 @@ pub struct Series {
     pub named_by_value: bool,
     /// The rule in force whose own series this is.
     rule: Option<usize>,
-    verdicts: Verdicts,
+    decided: CallCounts,
     labels: Arc<str>,
     seen: Instant,
 }
 
-impl Ledger {
-    pub fn absorb(&mut self, tally: Tally, now: Instant) {
-        self.totals += &tally.totals;
-        self.most_refused.absorb(tally.most_refused, now);
-        for (domain, count) in tally.unknown_domains.0 {
+impl Stats {
+    pub fn absorb(&mut self, counts: WorkerStats, now: Instant) {
+        self.totals += &counts.totals;
+        self.most_refused.absorb(counts.most_refused, now);
+        for (domain, count) in counts.unknown_domains.0 {
             self.unknown_domains.add(&domain, count);
         }
-        for generation in tally.generations {
+        for generation in counts.generations {
             self.absorb_generation(generation, now);
         }
     }
@@ -82,24 +82,24 @@ impl Ledger {
     fn absorb_generation(&mut self, Generation { rules, by_rule, by_value }: Generation, now: Instant) {
         let in_force = self.rules.as_ref().is_some_and(|current| Arc::ptr_eq(current, &rules));
         let mut key = Vec::new();
-        for (id, tally) in giving_way(by_rule) {
+        for (id, counts) in giving_way(by_rule) {
             names::write_rule_key(&mut key, &rules.all()[id]);
-            let series = self.add(&key, tally.hits, false, now);
-            series.verdicts += tally.verdicts;
+            let series = self.add(&key, counts.hits, false, now);
+            series.decided += counts.decided;
             if in_force {
                 series.rule = Some(id);
             }
         }
-        for (value_key, tally) in giving_way(by_value) {
+        for (value_key, counts) in giving_way(by_value) {
             if self.value_series < MAX_VALUE_SERIES || self.series.contains_key(&value_key) {
-                self.add(&value_key, tally.hits, true, now);
+                self.add(&value_key, counts.hits, true, now);
                 continue;
             }
-            match tally.rule {
+            match counts.rule {
                 Some(id) => names::write_rule_key(&mut key, &rules.all()[id]),
                 None => names::write_overflow_key(&mut key, names::domain_of(&value_key)),
             }
-            self.add(&key, tally.hits, false, now);
+            self.add(&key, counts.hits, false, now);
         }
     }
 
@@ -110,7 +110,7 @@ impl Ledger {
                 hits: Hits::default(),
                 unsent: Hits::default(),
                 rule: None,
-                verdicts: Verdicts::default(),
+                decided: CallCounts::default(),
                 labels: labels.key().clone(),
                 named_by_value,
                 seen: now,
@@ -165,7 +165,7 @@ impl Ledger {
     }
 
     pub fn snapshot(&self, counting: bool) -> Snapshot {
-        let mut by_rule: Vec<_> = self.series.values().filter_map(|s| Some((s.rule?, s.verdicts))).collect();
+        let mut by_rule: Vec<_> = self.series.values().filter_map(|s| Some((s.rule?, s.decided))).collect();
         by_rule.sort_unstable_by_key(|(id, _)| *id);
         let most_refused = self.most_refused.top(MOST_REFUSED);
         Snapshot { counting, totals: self.totals.clone(), rules: self.rules.clone(), by_rule, most_refused }
