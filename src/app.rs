@@ -25,7 +25,7 @@ use crate::{
     settings::{Args, Settings},
     sources::Sources,
     store,
-    telemetry::{START, Telemetry, logs, scrape, statsd},
+    telemetry::{START, Telemetry, logs, statsd},
 };
 
 /// Time for load balancers to see that health fails, unless `DRAIN_DELAY` says otherwise.
@@ -118,8 +118,7 @@ async fn run(settings: Settings) -> Result<()> {
     let health = Arc::new(OnceLock::new());
     if let Some(config) = settings.prometheus {
         let listener = listen("prometheus", &config.host, config.port)?;
-        let router = admin::with_budget(scrape::router(telemetry.clone(), limiter, config));
-        let router = router.merge(health_route(health.clone()));
+        let router = admin::scrape::router(telemetry.clone(), limiter, config).merge(health_route(health.clone()));
         tokio::spawn(server::serve_router(listener, router));
     }
     let statsd = settings.statsd.map(|config| tokio::spawn(statsd::send(telemetry.clone(), config, stopping.clone())));

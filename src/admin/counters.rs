@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 use axum::{Json, http::Uri};
 use serde::{Deserialize, Serialize};
 
-use super::{Error, State, request::Parameters};
+use super::{
+    request::{Error, Parameters},
+    state::State,
+};
 use crate::{call::Descriptor, limiter::CounterState, rules::LimitView, store::Cursor};
 
 pub const PAGE: usize = 100;

@@ -2,7 +2,7 @@
 
 use axum::Extension;
 
-use super::{State, guard::Access};
+use super::{guard::Access, state::State};
 
 pub async fn rlconfig(admin: State) -> String {
     admin.limiter.global().rules().map(|rules| rules.dump()).unwrap_or_default()

@@ -6,11 +6,11 @@
 //! A browser can reach the port on behalf of any site that is open in it, so three ways in are closed: requests from
 //! another origin, a site that points its own name at this port (DNS rebinding), and framing.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use axum::{
     Extension,
-    extract::Request,
+    extract::{Request, State},
     http::{HeaderMap, HeaderValue, StatusCode, header, uri::Authority},
     middleware::Next,
     response::Response,
@@ -19,7 +19,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256, digest::Output};
 use subtle::ConstantTimeEq;
 
-use super::{Config, Error, State};
+use super::request::Error;
 
 /// Endings that public DNS does not delegate, so that no site can own a name under them.
 const PRIVATE_ENDINGS: [&str; 3] = [".svc", ".local", ".internal"];
@@ -28,6 +28,16 @@ const PRIVATE_ENDINGS: [&str; 3] = [".svc", ".local", ".internal"];
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
+
+/// Has no `Debug`, which would show the token.
+pub struct Config {
+    /// `DEBUG_HOST`
+    pub host: String,
+    /// `DEBUG_PORT`
+    pub port: u16,
+    /// `ADMIN_TOKEN`
+    pub token: Option<String>,
+}
 
 pub struct Guard {
     /// Whether the port is bound to loopback. A peer's address would prove nothing: a mesh's sidecar connects from
@@ -109,8 +119,8 @@ fn is_from_another_origin(headers: &HeaderMap) -> bool {
 }
 
 /// Turns other sites away, and notes the request's [`Access`].
-pub async fn admit(admin: State, mut request: Request, next: Next) -> Result<Response, Error> {
-    let access = admin.guard.admit(request.headers())?;
+pub async fn admit(guard: State<Arc<Guard>>, mut request: Request, next: Next) -> Result<Response, Error> {
+    let access = guard.admit(request.headers())?;
     request.extensions_mut().insert(access);
     Ok(next.run(request).await)
 }

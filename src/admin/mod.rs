@@ -4,44 +4,24 @@
 //! and `budget` how much.
 
 mod budget;
-mod client;
+mod busiest;
 pub mod counters;
 mod dumps;
 mod guard;
 mod pages;
 mod request;
 mod rules;
+pub mod scrape;
+mod state;
 mod status;
 
 use std::{net::IpAddr, sync::Arc, time::Instant};
 
 use axum::{Router, http::StatusCode, middleware, routing::get};
 
-pub use self::{budget::with_budget, client::Client, rules::explanation};
-use self::{guard::Guard, request::Error, status::Baseline};
+use self::{budget::with_budget, busiest::Baseline, guard::Guard, request::Error, state::Admin};
+pub use self::{guard::Config, rules::explanation};
 use crate::{limiter::Limiter, sources::Sources, telemetry::Telemetry};
-
-/// Has no `Debug`, which would show the token.
-pub struct Config {
-    /// `DEBUG_HOST`
-    pub host: String,
-    /// `DEBUG_PORT`
-    pub port: u16,
-    /// `ADMIN_TOKEN`
-    pub token: Option<String>,
-}
-
-/// What the handlers share.
-struct Admin {
-    guard: Guard,
-    limiter: Limiter,
-    telemetry: Arc<Telemetry>,
-    sources: Arc<Sources>,
-    started: Instant,
-    baseline: Baseline,
-}
-
-type State = axum::extract::State<Arc<Admin>>;
 
 /// The routes of a port that listens on `bound`.
 pub fn router(
@@ -51,14 +31,7 @@ pub fn router(
     telemetry: Arc<Telemetry>,
     sources: Arc<Sources>,
 ) -> Router {
-    let admin = Arc::new(Admin {
-        guard: Guard::new(config, bound),
-        limiter,
-        telemetry,
-        sources,
-        started: Instant::now(),
-        baseline: Baseline::default(),
-    });
+    let admin = Arc::new(Admin { limiter, telemetry, sources, started: Instant::now(), baseline: Baseline::default() });
     let callers_data = Router::new()
         .route("/api/refused", get(status::most_refused))
         .route("/api/counters", get(counters::list))
@@ -74,7 +47,7 @@ pub fn router(
         .fallback(async || Error::new(StatusCode::NOT_FOUND, "there is no such path; / lists those that exist"));
     // The guard comes first, so that a request without the token takes nothing from the budget.
     with_budget(data)
-        .layer(middleware::from_fn_with_state(admin.clone(), guard::admit))
+        .layer(middleware::from_fn_with_state(Arc::new(Guard::new(config, bound)), guard::admit))
         // The page holds no data, so a link from anywhere may open it.
         .merge(pages::routes())
         .layer(middleware::map_response(guard::protect))

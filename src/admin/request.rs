@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::{call::Descriptor, limiter};
 
@@ -16,11 +16,6 @@ use crate::{call::Descriptor, limiter};
 pub struct Error {
     pub status: StatusCode,
     message: String,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct ErrorBody {
-    pub error: String,
 }
 
 impl Error {
@@ -45,7 +40,7 @@ impl From<limiter::Error> for Error {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        let mut response = (self.status, Json(ErrorBody { error: self.message })).into_response();
+        let mut response = (self.status, Json(json!({"error": self.message}))).into_response();
         if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }

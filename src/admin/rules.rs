@@ -5,7 +5,11 @@ use std::sync::Arc;
 use axum::{Json, http::Uri};
 use serde::Serialize;
 
-use super::{Error, State, request::Parameters, status::calls_of};
+use super::{
+    busiest::calls_of,
+    request::{Error, Parameters},
+    state::State,
+};
 use crate::{
     background::giving_way,
     call::Call,

@@ -1,28 +1,16 @@
 //! This replica's live figures. They only ever grow; a rate is the difference between two answers.
 
-use std::{
-    cmp::Reverse,
-    fs,
-    sync::{Arc, Weak},
-    time::{Duration, Instant},
-};
+use std::{fs, time::Instant};
 
 use axum::{Extension, Json};
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::{State, guard::Access};
+use super::{busiest::BusyRule, guard::Access, state::State};
 use crate::{
-    rules::Rules,
     store::Health,
-    telemetry::{CallCounts, Latency, Snapshot, Totals},
+    telemetry::{Latency, Totals},
 };
-
-/// How many rules' figures a status has.
-const BUSIEST: usize = 100;
-/// How far back "busiest" looks while somebody keeps asking.
-const LATELY: Duration = Duration::from_secs(30);
 
 #[derive(Serialize)]
 pub struct Status {
@@ -39,14 +27,6 @@ pub struct Status {
     busiest_rules: Vec<BusyRule>,
     store: Store,
     rules: RulesInForce,
-}
-
-#[derive(Serialize)]
-struct BusyRule {
-    domain: Arc<str>,
-    path: String,
-    #[serde(flatten)]
-    decided: CallCounts,
 }
 
 #[derive(Serialize)]
@@ -98,42 +78,6 @@ fn script_totals() -> Option<(u64, f64)> {
     let family = prometheus::gather().into_iter().find(|it| it.name() == "sluicegate_store_latency_seconds")?;
     let histogram = family.get_metric().first()?.get_histogram();
     Some((histogram.get_sample_count(), histogram.get_sample_sum()))
-}
-
-/// Earlier figures, without which a rule that has just become busy would rank behind those that once were.
-#[derive(Default)]
-pub struct Baseline(Mutex<Option<Earlier>>);
-
-struct Earlier {
-    at: Instant,
-    rules: Weak<Rules>,
-    by_rule: Vec<(usize, CallCounts)>,
-}
-
-impl Baseline {
-    fn busiest(&self, snapshot: &Snapshot, now: Instant) -> Vec<BusyRule> {
-        let Some(rules) = &snapshot.rules else { return Vec::new() };
-        let mut baseline = self.0.lock();
-        let earlier = baseline.as_ref().filter(|earlier| earlier.rules.as_ptr() == Arc::as_ptr(rules));
-        let mut ranked = snapshot.by_rule.clone();
-        ranked.sort_by_cached_key(|&(id, decided)| {
-            let before = earlier.map_or(0, |earlier| calls_of(&earlier.by_rule, id).total());
-            Reverse((decided.total().saturating_sub(before), decided.total()))
-        });
-        if earlier.is_none_or(|earlier| now - earlier.at > LATELY) {
-            *baseline = Some(Earlier { at: now, rules: Arc::downgrade(rules), by_rule: snapshot.by_rule.clone() });
-        }
-        let describe = |(id, decided): (usize, CallCounts)| {
-            let rule = &rules.all()[id];
-            BusyRule { domain: rule.domain.clone(), path: rule.path_text(), decided }
-        };
-        ranked.into_iter().take(BUSIEST).map(describe).collect()
-    }
-}
-
-/// Looks a rule up in a snapshot's `by_rule`.
-pub fn calls_of(by_rule: &[(usize, CallCounts)], id: usize) -> CallCounts {
-    by_rule.binary_search_by_key(&id, |(id, _)| *id).map(|at| by_rule[at].1).unwrap_or_default()
 }
 
 #[derive(Serialize)]

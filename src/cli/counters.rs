@@ -6,11 +6,9 @@ use jiff::SignedDuration;
 
 use super::output::{self, Format, Outcome};
 use crate::{
-    admin::{
-        Client,
-        counters::{Counter, Counters, MAX_PAGE, PAGE},
-    },
+    admin::counters::{Counter, Counters, MAX_PAGE, PAGE},
     call::Descriptor,
+    client::admin::Client,
 };
 
 #[derive(clap::Args)]

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     admin,
     call::{Call, Descriptor},
+    client::admin::Client,
     rules::{Explained, Explanation},
     settings::KeyArgs,
     store::KeySpace,
@@ -63,7 +64,7 @@ fn ask(server: &str, args: &Args) -> Result<Explanation> {
     let descriptors: Vec<_> = args.descriptors.iter().map(ToString::to_string).collect();
     let mut query = vec![("domain", args.domain.as_str())];
     query.extend(descriptors.iter().map(|descriptor| ("descriptor", descriptor.as_str())));
-    admin::Client::new(server, args.admin_token.clone())?.get("/api/explain", &query)
+    Client::new(server, args.admin_token.clone())?.get("/api/explain", &query)
 }
 
 fn text(explained: &Explained) -> String {

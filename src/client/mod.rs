@@ -1,5 +1,6 @@
-//! A lean client for any rate-limit service.
+//! A lean client for any rate-limit service, and one for Sluicegate's admin port.
 
+pub mod admin;
 mod grpc;
 mod json;
 

@@ -26,7 +26,7 @@ use crate::{
     admin,
     limit::FailurePolicy,
     limiter, server, sources, store,
-    telemetry::{logs, scrape, statsd},
+    telemetry::{logs, statsd},
 };
 
 const SERVER_GROUPS: &[Group] = &[
@@ -59,7 +59,7 @@ pub struct Settings {
     pub admin: admin::Config,
     pub lifecycle: Lifecycle,
     pub telemetry: crate::telemetry::Config,
-    pub prometheus: Option<scrape::Config>,
+    pub prometheus: Option<admin::scrape::Config>,
     pub statsd: Option<statsd::Config>,
     /// What the operator should be told at the start.
     pub warnings: Vec<String>,

@@ -11,8 +11,9 @@ use super::{
     values::{Count, Host, ListenAddress, Value, Word, pairs},
 };
 use crate::{
+    admin::scrape,
     limit::Keyword,
-    telemetry::{self, logs, scrape, statsd, traces},
+    telemetry::{self, logs, statsd, traces},
 };
 
 settings! {

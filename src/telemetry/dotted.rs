@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{LOADS, hits::Hits, names, stats::Stats};
+use super::{hits::Hits, loads::LOADS, names, stats::Stats};
 
 /// The counters that belong to no rule.
 pub fn service_counters(stats: &Stats, unknown_domains: bool) -> impl Iterator<Item = (String, u64)> {

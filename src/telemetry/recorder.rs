@@ -6,11 +6,28 @@ use http::HeaderMap;
 use opentelemetry_sdk::trace::{SdkTracer, Span};
 use parking_lot::Mutex;
 
-use super::{Config, call_log::CallLog, traces, worker_stats::WorkerStats};
+use super::{call_log::CallLog, traces, worker_stats::WorkerStats};
 use crate::{
     call::Call,
     limiter::{Answer, Error},
 };
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// False under `DISABLE_STATS`.
+    pub count: bool,
+    /// `NEAR_LIMIT_RATIO`
+    pub near_limit_ratio: f32,
+    /// `LOG_REFUSALS`
+    pub log_refusals: bool,
+    pub traces: Option<traces::Config>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { count: true, near_limit_ratio: 0.8, log_refusals: false, traces: None }
+    }
+}
 
 /// One for each worker. Clones count together.
 #[derive(Clone)]

@@ -9,16 +9,12 @@ use std::{
 use foldhash::HashMap;
 
 use super::{
-    CallCounts, RefusedKey, Totals,
     hits::Hits,
-    most_refused::MostRefused,
+    most_refused::{MostRefused, RefusedKey},
     names,
-    worker_stats::{Generation, MAX_VALUE_SERIES, UnknownDomains, WorkerStats},
+    worker_stats::{CallCounts, Generation, MAX_VALUE_SERIES, Totals, UnknownDomains, WorkerStats},
 };
-use crate::{
-    background::giving_way,
-    rules::{Rule, Rules},
-};
+use crate::{background::giving_way, rules::Rules};
 
 /// A series that no rule owns is dropped after this long without a hit, which makes room for others.
 const FORGET_AFTER: Duration = Duration::from_secs(3_600);
@@ -151,11 +147,6 @@ impl Stats {
             self.value_series = self.series.values().filter(|series| series.named_by_value).count();
             self.labelled.retain(|labels, _| Arc::strong_count(labels) > 1);
         }
-    }
-
-    /// The rules in force that have been hit.
-    pub fn rules_hit(&self) -> impl Iterator<Item = &Rule> {
-        self.series.values().filter_map(|series| self.rules.as_ref()?.all().get(series.rule?))
     }
 
     /// Hands over, by series key, what statsd has not been told yet.

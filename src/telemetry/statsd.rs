@@ -19,8 +19,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::{
-    Latency, Telemetry,
+    collector::Telemetry,
     dotted::{rule_counters, service_counters},
+    latency::Latency,
     names,
     stats::Stats,
 };

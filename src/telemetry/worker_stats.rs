@@ -5,7 +5,7 @@ use std::{mem, ops::AddAssign, sync::Arc, time::Duration};
 use foldhash::{HashMap, HashMapExt};
 use serde::Serialize;
 
-use super::{Latency, hits::Hits, most_refused::MostRefused, names};
+use super::{hits::Hits, latency::Latency, most_refused::MostRefused, names};
 use crate::{
     call::Call,
     limiter::{Answer, Error, Status},

@@ -1,96 +1,35 @@
-//! The Prometheus endpoint.
+//! The metrics in Prometheus's text format.
 //!
 //! The rules' series are written as text directly. As the `prometheus` crate's objects, those of 100,000 rules
 //! would take hundreds of megabytes at each scrape.
 
-use std::{fmt::Write, sync::Arc, time::Duration};
+use std::fmt::Write;
 
-use axum::{
-    Router,
-    http::{StatusCode, Uri, header::CONTENT_TYPE},
-    response::IntoResponse,
-    routing::get,
-};
 use foldhash::{HashMap, HashSet};
-use futures_util::future::join_all;
-use prometheus::{TEXT_FORMAT, TextEncoder};
-use tokio::time::timeout;
+use prometheus::TextEncoder;
 
-use super::{Latency, Telemetry, Totals, hits::Hits, names, stats::Stats};
+use super::{collector::Telemetry, hits::Hits, latency::Latency, names, stats::Stats, worker_stats::Totals};
 use crate::{
     background::giving_way,
-    call::{Descriptor, Entry},
     limit::{Keyword, Limit},
-    limiter::Limiter,
-    rules::{Level, Rule, Rules, Selector},
+    rules::{Rule, Rules},
 };
 
 const METHOD: &str = r#"grpc_method="ShouldRateLimit""#;
 
-/// The most counters that one scrape reads from the store, and how long it waits for them.
-const MAX_LOOKUPS: usize = 1_000;
-const LOOKUP_TIMEOUT: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Debug)]
-pub struct Config {
-    pub host: String,
-    pub port: u16,
-    pub path: String,
-    /// `PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS`
-    pub response_time_in_millis: bool,
-}
-
-/// Answers at the configured path, which is compared as text and never read as a route's pattern.
-pub fn router(telemetry: Arc<Telemetry>, limiter: Limiter, config: Config) -> Router {
-    Router::new().fallback(get(async move |uri: Uri| {
-        if uri.path() != config.path {
-            return (StatusCode::NOT_FOUND, format!("the metrics are at {}\n", config.path)).into_response();
-        }
-        let mut page = Page::default();
-        let remaining = remaining(&telemetry, &limiter).await;
-        page.gauge("sluicegate_rule_remaining", "What is left of a rule that has a single counter.", remaining);
-        let stats = telemetry.collect();
-        page.calls(&stats.totals);
-        page.response_time(&stats.totals.latency, config.response_time_in_millis);
-        page.hits(&stats);
-        if let Some(rules) = &stats.rules {
-            page.limits(rules);
-        }
-        match TextEncoder::new().encode_utf8(&prometheus::gather(), &mut page.text) {
-            Ok(()) => ([(CONTENT_TYPE, TEXT_FORMAT)], page.text).into_response(),
-            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
-        }
-    }))
-}
-
-/// Asks the store, so that the figures hold for all replicas. Only rules that this replica has used are looked up.
-async fn remaining(telemetry: &Telemetry, limiter: &Limiter) -> Vec<(String, u64)> {
-    let (rules, mut ids) = {
-        let stats = telemetry.collect();
-        let single = stats.rules_hit().filter(|rule| rule.path.iter().all(|level| names::has_one_counter(level)));
-        (stats.rules.clone(), single.map(|rule| rule.id).collect::<Vec<_>>())
-    };
-    let Some(rules) = rules else { return Vec::new() };
-    ids.sort_unstable();
-    let look = async |rule: &Rule| {
-        let (domain, descriptor) = (rule.domain.to_string().into(), example(&rules, rule)?);
-        let counters = timeout(LOOKUP_TIMEOUT, limiter.counters(&domain, &descriptor)).await.ok()?.ok()?;
-        let series = counters.iter().filter_map(|it| Some((limit_labels(rule, it.limit.as_ref()?), it.remaining?)));
-        Some(series.collect::<Vec<_>>())
-    };
-    let found = join_all(ids.into_iter().take(MAX_LOOKUPS).map(|id| look(&rules.all()[id]))).await;
-    found.into_iter().flatten().flatten().collect()
-}
-
-/// A descriptor that matches the rule, if its own patterns make one.
-fn example(rules: &Rules, rule: &Rule) -> Option<Descriptor> {
-    let entry = |level: &Arc<Level>| match &level.selector {
-        Selector::Cidr(networks) => Some(Entry::new(&*level.key, networks.split(['/', ',']).next()?)),
-        selector => Some(Entry::new(&*level.key, selector.text()?)),
-    };
-    let entries = rule.path.iter().map(entry).collect::<Option<Vec<_>>>()?;
-    let matched = rules.domain(rule.domain.as_bytes())?.find(&entries)?.rule.id;
-    (matched == rule.id).then(|| Descriptor { entries, ..Descriptor::default() })
+/// Every metric. `remaining` has what is left of the limits that have a single counter.
+pub fn page(telemetry: &Telemetry, remaining: &[(&Rule, Limit, u64)], time_in_millis: bool) -> String {
+    let (mut page, stats) = (Page::default(), telemetry.collect());
+    let remaining = remaining.iter().map(|(rule, limit, left)| (limit_labels(rule, limit), *left));
+    page.gauge("sluicegate_rule_remaining", "What is left of a rule that has a single counter.", remaining);
+    page.calls(&stats.totals);
+    page.response_time(&stats.totals.latency, time_in_millis);
+    page.hits(&stats);
+    if let Some(rules) = &stats.rules {
+        page.limits(rules);
+    }
+    TextEncoder::new().encode_utf8(&prometheus::gather(), &mut page.text).expect("no gathered family is empty");
+    page.text
 }
 
 #[derive(Default)]

@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use http::{Method, Request, StatusCode, header};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use url::Url;
 
-use super::request::ErrorBody;
-
 const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Deserialize)]
+struct ErrorBody {
+    error: String,
+}
 
 pub struct Client {
     agent: ureq::Agent,

@@ -1,0 +1,16 @@
+//! What the handlers share.
+
+use std::{sync::Arc, time::Instant};
+
+use super::busiest::Baseline;
+use crate::{limiter::Limiter, sources::Sources, telemetry::Telemetry};
+
+pub struct Admin {
+    pub limiter: Limiter,
+    pub telemetry: Arc<Telemetry>,
+    pub sources: Arc<Sources>,
+    pub started: Instant,
+    pub baseline: Baseline,
+}
+
+pub type State = axum::extract::State<Arc<Admin>>;
