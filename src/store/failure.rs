@@ -46,13 +46,13 @@ impl Failure {
         Self::unsent(FailureKind::Overloaded, "the server is overloaded")
     }
 
+    /// Whether the node may well serve other keys.
+    pub(super) fn is_about_keys(&self) -> bool {
+        matches!(self.kind, FailureKind::ShardDown | FailureKind::Forbidden | FailureKind::Script)
+    }
+
     /// The store is known to be unchanged.
     pub(super) fn unsent(kind: FailureKind, cause: impl Into<Arc<str>>) -> Self {
         Self { kind, cause: cause.into(), maybe_charged: false }
-    }
-
-    /// Nobody knows whether the store has changed.
-    pub(super) fn uncertain(kind: FailureKind, cause: impl Into<Arc<str>>) -> Self {
-        Self { kind, cause: cause.into(), maybe_charged: true }
     }
 }

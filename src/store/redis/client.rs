@@ -1,4 +1,4 @@
-//! One call's way through Redis: its ops are split by node and lane, queued, and sent again where Redis says so.
+//! One call's way through Redis: its ops are split by node and group, queued, and sent again where Redis says so.
 
 use std::{
     borrow::{Borrow, BorrowMut},
@@ -18,17 +18,17 @@ use tokio::{
 };
 
 use super::{
-    Backend,
-    grouping::Lane,
-    node::{Link, Node},
-    queue::{Again, Request, Verdict},
-    rejection::Rejection,
+    backend::Backend,
+    grouping::Group,
+    node::Node,
+    queue::{Request, Response, Retry},
+    rejection::{self, Rejection},
     router::Router,
 };
 use crate::{
     limit::SECOND,
     store::{
-        Cursor, Deadline, Failure, FailureKind, Op, Page,
+        Cursor, Deadline, Failure, Op, Page,
         batch::{MAX_STEPS, Step},
         metrics::METRICS,
     },
@@ -47,13 +47,13 @@ pub struct Client {
 /// The positions of some of a call's ops.
 type Indexes = SmallVec<[u32; 4]>;
 
-/// A request that has no verdict yet.
-struct Ticket {
+/// A request that has no response yet.
+struct Pending {
     indexes: Indexes,
     tries: u32,
-    /// The verdict is not looked at before this ends, which spaces out the tries.
+    /// The response is not looked at before this ends, which spaces out the tries.
     pause: Option<Pin<Box<Sleep>>>,
-    verdict: oneshot::Receiver<Verdict>,
+    response: oneshot::Receiver<Response>,
 }
 
 /// One call's progress.
@@ -61,7 +61,7 @@ pub struct Run<'a, T> {
     client: &'a Client,
     ops: &'a mut [T],
     deadline: Deadline,
-    tickets: SmallVec<[Ticket; 1]>,
+    pending: SmallVec<[Pending; 1]>,
 }
 
 impl Client {
@@ -78,8 +78,8 @@ impl Client {
     /// Queues the pending ops at once.
     pub fn run<'a, T: BorrowMut<Op>>(&'a self, ops: &'a mut [T], deadline: Deadline) -> Run<'a, T> {
         let pending: Indexes = (0..ops.len() as u32).filter(|&i| ops[i as usize].borrow().is_pending()).collect();
-        let mut run = Run { client: self, ops, deadline, tickets: SmallVec::new() };
-        run.send(&pending, &Again::default(), 1);
+        let mut run = Run { client: self, ops, deadline, pending: SmallVec::new() };
+        run.send(&pending, &Retry::Afresh, 1);
         run
     }
 
@@ -89,8 +89,8 @@ impl Client {
         }
         let mut routes = ops.iter().map(Borrow::borrow).map(|op| {
             let router = self.router(op);
-            let (node, lane) = self.route(router, &op.counter.key_at(router.backend.now()), &Again::default()).ok()?;
-            Some((Arc::as_ptr(&node), lane))
+            let (node, group) = self.route(router, &op.counter.key_at(router.backend.now()), &Retry::Afresh).ok()?;
+            Some((Arc::as_ptr(&node), group))
         });
         ops.len() <= MAX_STEPS && routes.next().is_none_or(|first| routes.all(|route| route == first))
     }
@@ -102,14 +102,15 @@ impl Client {
         }
     }
 
-    fn route(&self, router: &Router, key: &[u8], again: &Again) -> Result<(Arc<Node>, Lane), Failure> {
-        let slot = router.slot(key);
-        let node = match &again.ask {
-            Some(address) => router.asked(address),
-            None => router.owner(slot)?,
+    fn route(&self, router: &Router, key: &[u8], retry: &Retry) -> Result<(Arc<Node>, Group), Failure> {
+        let slot = router.backend.slot(key);
+        let node = match retry {
+            Retry::Ask(address) => router.asked(address),
+            Retry::Moved { slot, to } => router.moved(*slot, to),
+            _ => router.owner(slot)?,
         };
-        let lane = node.grouping.lane(key, slot, again.singly, again.ask.is_some());
-        Ok((node, lane))
+        let group = node.grouping.group(key, slot, matches!(retry, Retry::Singly), matches!(retry, Retry::Ask(_)));
+        Ok((node, group))
     }
 
     /// Goes through the primaries one after another with SCAN.
@@ -120,29 +121,16 @@ impl Client {
             nodes.extend(router.primaries());
         }
         let Some(node) = nodes.get(cursor.node) else { return Ok(Page { keys: Vec::new(), next: None }) };
-        let connection = match node.link.borrow().clone() {
-            Link::Up(connection) => connection,
-            Link::Down(failure) => return Err(failure),
-            Link::Dialling => {
-                return Err(Failure::unsent(
-                    FailureKind::Unreachable,
-                    format!("Redis at {} is not connected yet", node.address),
-                ));
-            }
-        };
-
         let backend = &self.routers[0].backend;
         let literal =
             backend.keys.prefix().chars().flat_map(|c| "*?[]\\".contains(c).then_some('\\').into_iter().chain([c]));
         let pattern: String = literal.chain(['*']).collect();
         let arguments = [cursor.position.to_string(), "MATCH".into(), pattern, "COUNT".into(), count.to_string()];
-        let reply = connection.command("SCAN", arguments.into_iter().map(Value::from).collect());
-        let reply = time::timeout(backend.config.timeout, reply).await;
-        let reply = reply.map_err(|_| Failure::unsent(FailureKind::Timeout, "Redis did not answer in time"))?;
-        let (position, keys): (u64, Vec<Bytes>) =
-            (reply.map_err(Rejection::into_failure)?.convert()).map_err(|error| {
-                Failure::unsent(FailureKind::Protocol, format!("the reply to SCAN is malformed: {error}"))
-            })?;
+        let reply = time::timeout(backend.config.timeout, async {
+            let reply = node.connection().await?.command("SCAN", arguments.map(Value::from).into()).await;
+            reply.map_err(Rejection::into_failure)?.convert().map_err(|_| rejection::malformed())
+        });
+        let (position, keys): (u64, Vec<Bytes>) = reply.await.map_err(|_| rejection::timeout(false))??;
         let next = match position {
             0 => (cursor.node + 1 < nodes.len()).then_some(Cursor { node: cursor.node + 1, position }),
             _ => Some(Cursor { position, ..cursor }),
@@ -152,14 +140,14 @@ impl Client {
 }
 
 impl<T: BorrowMut<Op>> Run<'_, T> {
-    fn send(&mut self, indexes: &[u32], again: &Again, tries: u32) {
+    fn send(&mut self, indexes: &[u32], retry: &Retry, tries: u32) {
         let mut parts: SmallVec<[(Arc<Node>, Request); 1]> = SmallVec::new();
-        let first_ticket = self.tickets.len();
+        let first = self.pending.len();
         for &i in indexes {
             let op: &mut Op = self.ops[i as usize].borrow_mut();
             let router = self.client.router(op);
-            let step = Step::new(op, || again.now.unwrap_or_else(|| router.backend.now()));
-            let (node, lane) = match self.client.route(router, &step.key, again) {
+            let step = Step::new(op, || if let Retry::At(now) = retry { *now } else { router.backend.now() });
+            let (node, group) = match self.client.route(router, &step.key, retry) {
                 Ok(route) => route,
                 Err(failure) => {
                     METRICS.unavailable.inc();
@@ -167,28 +155,28 @@ impl<T: BorrowMut<Op>> Run<'_, T> {
                     continue;
                 }
             };
-            let latest = parts.iter().rposition(|(known, part)| part.lane == lane && Arc::ptr_eq(known, &node));
+            let latest = parts.iter().rposition(|(known, part)| part.group == group && Arc::ptr_eq(known, &node));
             let part = latest.filter(|&part| parts[part].1.steps.len() < MAX_STEPS).unwrap_or_else(|| {
                 let deadline = self.deadline.within(router.backend.config.timeout);
-                let (reply, verdict) = oneshot::channel();
+                let (reply, response) = oneshot::channel();
                 let pause = (tries > PROMPT_TRIES)
                     .then(|| Box::pin(time::sleep_until(deadline.min(time::Instant::now() + RETRY_PAUSE))));
-                parts.push((node, Request { steps: SmallVec::new(), lane, deadline, reply }));
-                self.tickets.push(Ticket { indexes: Indexes::new(), tries, pause, verdict });
+                parts.push((node, Request { steps: SmallVec::new(), group, deadline, reply }));
+                self.pending.push(Pending { indexes: Indexes::new(), tries, pause, response });
                 parts.len() - 1
             });
             parts[part].1.steps.push(step);
-            self.tickets[first_ticket + part].indexes.push(i);
+            self.pending[first + part].indexes.push(i);
         }
         parts.into_iter().for_each(|(node, request)| node.queue.submit(request));
     }
 
-    fn settle(&mut self, Ticket { indexes, tries, .. }: Ticket, verdict: Verdict) {
+    fn settle(&mut self, Pending { indexes, tries, .. }: Pending, response: Response) {
         let mut fill = |i: u32, result| self.ops[i as usize].borrow_mut().result = Some(result);
-        match verdict {
-            Verdict::Decided(outcomes) => indexes.iter().zip(outcomes).for_each(|(&i, it)| fill(i, Ok(it))),
-            Verdict::Failed(failure) => indexes.iter().for_each(|&i| fill(i, Err(failure.clone()))),
-            Verdict::Again(again) => self.send(&indexes, &again, tries + 1),
+        match response {
+            Response::Decided(outcomes) => indexes.iter().zip(outcomes).for_each(|(&i, it)| fill(i, Ok(it))),
+            Response::Failed(failure) => indexes.iter().for_each(|&i| fill(i, Err(failure.clone()))),
+            Response::Retry(retry) => self.send(&indexes, &retry, tries + 1),
         }
     }
 }
@@ -199,29 +187,26 @@ impl<T: BorrowMut<Op>> Future for Run<'_, T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         let mut next = 0;
-        while let Some(ticket) = self.tickets.get_mut(next) {
-            match ticket.poll(context) {
+        while let Some(request) = self.pending.get_mut(next) {
+            match request.poll(context) {
                 Poll::Pending => next += 1,
-                Poll::Ready(verdict) => {
-                    let ticket = self.tickets.remove(next);
-                    self.settle(ticket, verdict);
+                Poll::Ready(response) => {
+                    let request = self.pending.remove(next);
+                    self.settle(request, response);
                 }
             }
         }
-        if self.tickets.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+        if self.pending.is_empty() { Poll::Ready(()) } else { Poll::Pending }
     }
 }
 
-impl Ticket {
-    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Verdict> {
+impl Pending {
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Response> {
         if let Some(pause) = &mut self.pause {
             ready!(pause.poll_unpin(context));
         }
-        let verdict = ready!(self.verdict.poll_unpin(context));
-        Poll::Ready(
-            verdict.unwrap_or_else(|_| {
-                Verdict::Failed(Failure::uncertain(FailureKind::Unreachable, "the store has stopped"))
-            }),
-        )
+        self.response
+            .poll_unpin(context)
+            .map(|sent| sent.unwrap_or_else(|_| Response::Failed(rejection::timeout(true))))
     }
 }

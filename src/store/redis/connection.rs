@@ -22,7 +22,7 @@ use fred::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    Config, Login, Password, Topology,
+    config::{Config, Login, Password, Topology},
     rejection::{self, Rejection, closed, unreachable},
 };
 use crate::{
@@ -33,19 +33,19 @@ use crate::{
 /// Long enough for TLS and AUTH with another continent, short enough to try again soon.
 pub const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Script {
+pub struct Lua {
     source: &'static str,
     sha1: String,
 }
 
-impl Script {
+impl Lua {
     fn new(source: &'static str) -> Self {
         Self { source, sha1: sha1_smol::Sha1::from(source).hexdigest() }
     }
 }
 
-pub static DECIDE: LazyLock<Script> = LazyLock::new(|| Script::new(script::REDIS));
-pub static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(script::CLAIM));
+pub static DECIDE: LazyLock<Lua> = LazyLock::new(|| Lua::new(script::REDIS));
+pub static CLAIM: LazyLock<Lua> = LazyLock::new(|| Lua::new(script::CLAIM));
 
 pub struct Connection {
     pub address: Address,
@@ -148,16 +148,13 @@ impl Connection {
         let sent = Instant::now();
         let frame = self.send(name, arguments).await;
         self.quickest_micros.fetch_min(sent.elapsed().as_micros() as u64, Relaxed);
-        let frame = frame?;
-        frame
-            .try_into()
-            .map_err(|error: Error| Rejection::Failed(Failure::uncertain(FailureKind::Protocol, error.to_string())))
+        frame?.try_into().map_err(|_| Rejection::Failed(rejection::malformed()))
     }
 
     /// Runs a script that returns a string. If Redis does not have it, EVAL loads it, so `SCRIPT` is never needed.
     pub async fn eval<'a>(
         &self,
-        script: &'static Script,
+        script: &'static Lua,
         keys: impl ExactSizeIterator<Item = &'a Bytes> + Clone,
         arguments: &[Bytes],
         asking: bool,
@@ -180,9 +177,7 @@ impl Connection {
         };
         match reply? {
             Resp3Frame::BlobString { data, .. } => Ok(data),
-            _ => {
-                Err(Rejection::Failed(Failure::uncertain(FailureKind::Protocol, "the script's reply is not a string")))
-            }
+            _ => Err(Rejection::Failed(rejection::malformed())),
         }
     }
 }

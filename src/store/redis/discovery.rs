@@ -8,7 +8,8 @@ use rand::seq::SliceRandom;
 use tokio::time;
 
 use super::{
-    Backend, Login, Topology,
+    backend::Backend,
+    config::{Login, Topology},
     connection::{Connection, DIAL_TIMEOUT},
     rejection::{Rejection, unreachable},
 };
@@ -68,7 +69,7 @@ pub struct Discovery {
     primary_name: Option<String>,
     members: Vec<Address>,
     /// The node that answered last.
-    informant: Option<Arc<Connection>>,
+    connection: Option<Arc<Connection>>,
 }
 
 impl Discovery {
@@ -80,7 +81,7 @@ impl Discovery {
             Topology::Cluster(seeds) => (seeds, &backend.config.login, None),
         };
         let (seeds, login) = (seeds.clone(), login.clone());
-        Some(Self { backend: backend.clone(), seeds, login, primary_name, members: Vec::new(), informant: None })
+        Some(Self { backend: backend.clone(), seeds, login, primary_name, members: Vec::new(), connection: None })
     }
 
     pub fn subject(&self) -> String {
@@ -89,18 +90,18 @@ impl Discovery {
     }
 
     pub fn ask_another(&mut self) {
-        self.informant = None;
+        self.connection = None;
     }
 
-    /// Asks the last informant, then others in a random order, without waiting long for a silent one.
+    /// Asks the node that answered last, then others in a random order, without waiting long for a silent one.
     pub async fn look_up(&mut self) -> Result<Layout, Failure> {
         self.members.shuffle(&mut rand::rng());
         let members = self.members.iter().filter(|member| !self.seeds.contains(member)).take(MAX_CANDIDATES);
         let mut others: Vec<_> = members.chain(&self.seeds).collect();
         others.shuffle(&mut rand::rng());
 
-        let informant = self.informant.take();
-        let candidates = informant.iter().map(|open| (&open.address, Some(open.clone())));
+        let last = self.connection.take();
+        let candidates = last.iter().map(|open| (&open.address, Some(open.clone())));
         let candidates = candidates.chain(others.into_iter().map(|address| (address, None)));
         let attempts = candidates.zip(0..).map(|((address, open), place)| {
             let this = &*self;
@@ -113,12 +114,12 @@ impl Discovery {
                     None => Arc::new(Connection::dial(&this.backend.config, address, &this.login, 0).await?),
                 };
                 let layout = time::timeout(DIAL_TIMEOUT, this.ask(&connection)).await;
-                Ok::<_, Failure>((layout.unwrap_or_else(|_| Err(unreachable("no answer")))?, connection))
+                layout.map_err(|_| unreachable("no answer"))?.map(|layout| (layout, connection))
             })
         });
         let (layout, connection) = select_ok(attempts).await?.0;
         self.members.clone_from(&layout.members);
-        self.informant = Some(connection);
+        self.connection = Some(connection);
         Ok(layout)
     }
 

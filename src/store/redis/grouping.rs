@@ -22,9 +22,9 @@ pub enum Reach {
     OneKey,
 }
 
-/// Requests may share a script if their lanes are equal.
+/// Requests may share a script if their groups are equal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lane {
+pub struct Group {
     /// A slot, or the hash of a tag or key.
     keys: u64,
     /// The hash of an isolated family.
@@ -57,11 +57,11 @@ impl Grouping {
         *self.state.lock() = State { reach, isolated: Vec::new() };
     }
 
-    pub fn lane(&self, key: &[u8], slot: u16, singly: bool, asking: bool) -> Lane {
+    pub fn group(&self, key: &[u8], slot: u16, singly: bool, asking: bool) -> Group {
         let state = self.state.lock();
         // Hashes have their top bit set, which keeps them apart from slots.
         let hash = |bytes: &[u8]| self.hasher.hash_one(bytes) | 1 << 63;
-        let keys = match if singly { Reach::OneKey } else { state.reach } {
+        let keys = match if singly || asking { Reach::OneKey } else { state.reach } {
             Reach::AllKeys => 0,
             Reach::OneSlot => slot.into(),
             Reach::OneTag => hash(hash_tag(key)),
@@ -69,7 +69,7 @@ impl Grouping {
         };
         let family = (!state.isolated.is_empty()).then(|| self.hasher.hash_one(self.family(key)));
         let family = family.filter(|family| state.isolated.iter().any(|(known, _)| known == family));
-        Lane { keys, family, asking }
+        Group { keys, family, asking }
     }
 
     /// Keeps the key's family apart from now on.
@@ -114,17 +114,17 @@ mod tests {
     #[test]
     fn only_the_family_of_a_failing_key_leaves_the_batch() {
         let grouping = Grouping::new("rl_", Reach::AllKeys);
-        let lane = |key: &str| grouping.lane(key.as_bytes(), 0, false, false);
-        let usual = lane("rl_{3}shop:user=a:f1h");
+        let group = |key: &str| grouping.group(key.as_bytes(), 0, false, false);
+        let usual = group("rl_{3}shop:user=a:f1h");
         grouping.isolate(b"rl_{3}shop:user=a:f1h");
         grouping.isolate(b"rl_bank_user_a_1800000000");
 
-        assert_eq!(lane("rl_{18}shop:user~b*,path=/:s1m"), lane("rl_{3}shop:user=a:f1h"));
+        assert_eq!(group("rl_{18}shop:user~b*,path=/:s1m"), group("rl_{3}shop:user=a:f1h"));
         for apart in ["rl_{18}shop:user=b:f1h", "rl_bank_user_b_1800000000"] {
-            assert_ne!(lane(apart), usual, "{apart}");
+            assert_ne!(group(apart), usual, "{apart}");
         }
         for together in ["rl_{3}shop:path=a:f1h", "rl_{3}api:user=a:f1h", "rl_api_user_a_1800000000"] {
-            assert_eq!(lane(together), usual, "{together}");
+            assert_eq!(group(together), usual, "{together}");
         }
     }
 }

@@ -4,10 +4,10 @@ use bytes::Bytes;
 use fred::types::Value;
 
 use super::{
-    Backend, ClockSource,
+    backend::Backend,
+    config::ClockSource,
     connection::{CLAIM, Connection, DECIDE},
     grouping::Reach,
-    node::Node,
     rejection::{self, Rejection},
     tag_record,
 };
@@ -27,7 +27,7 @@ const PROBE_KEYS: usize = 32;
 
 /// What a node turned out to allow.
 #[derive(Clone, Copy, Debug)]
-pub struct Abilities {
+pub struct Capabilities {
     pub reach: Reach,
     /// Scripts are told the time.
     pub client_clock: bool,
@@ -35,17 +35,21 @@ pub struct Abilities {
     pub proven: bool,
 }
 
-pub async fn shake(node: &Node, connection: &Connection) -> Result<Abilities, Failure> {
-    let backend = &node.backend;
+/// `owns` says whether a key belongs on this node.
+pub async fn run(
+    backend: &Backend,
+    connection: &Connection,
+    owns: impl Fn(&[u8]) -> bool,
+) -> Result<Capabilities, Failure> {
     let mut client_clock = backend.config.clock == ClockSource::Client;
-    let mut ran = try_script(node, connection, client_clock).await;
+    let mut ran = try_script(backend, connection, &owns, client_clock).await;
     // Stores word a refusal of TIME in many ways, so the test is whether leaving it out helps.
     if let Err(failure) = ran.clone()
         && backend.config.clock == ClockSource::Auto
         && matches!(failure.kind, FailureKind::Forbidden | FailureKind::Script)
     {
         client_clock = true;
-        ran = try_script(node, connection, client_clock).await;
+        ran = try_script(backend, connection, &owns, client_clock).await;
         if ran.is_ok() {
             backend.client_clock_notice.call_once(|| {
                 tracing::warn!("scripts may not ask Redis the time, so replicas' clocks must agree: {failure}");
@@ -53,19 +57,23 @@ pub async fn shake(node: &Node, connection: &Connection) -> Result<Abilities, Fa
         }
     }
     let proven = ran?;
-    tag_record::check(node, connection).await?;
+    tag_record::check(backend, connection, owns).await?;
     let reach =
         if backend.is_cluster() { Reach::OneSlot } else { find_reach(backend.keys.prefix(), connection).await? };
-    Ok(Abilities { reach, client_clock, proven })
+    Ok(Capabilities { reach, client_clock, proven })
 }
 
 /// Charges a counter of our own, which fails wherever a call would: on a replica, at `maxmemory`, under a bad ACL.
 /// Returns false for a node of a Cluster that has none of the tags.
-pub async fn try_script(node: &Node, connection: &Connection, client_clock: bool) -> Result<bool, Failure> {
-    let backend = &node.backend;
+pub async fn try_script(
+    backend: &Backend,
+    connection: &Connection,
+    owns: impl Fn(&[u8]) -> bool,
+    client_clock: bool,
+) -> Result<bool, Failure> {
     let keys = backend.keys.heads().iter().map(|head| Bytes::from(format!("{head}sluicegate-probe")));
     let mut result = Ok(false);
-    for key in keys.filter(|key| node.owns(key)).take(PROBE_KEYS) {
+    for key in keys.filter(|key| owns(key)).take(PROBE_KEYS) {
         match charge_until_in_use(backend, connection, key, client_clock).await {
             Ok(()) => return Ok(true),
             Err(Rejection::Failed(failure)) if failure.kind == FailureKind::ShardDown => result = Err(failure),

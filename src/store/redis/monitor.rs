@@ -11,7 +11,6 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::Backend;
 use crate::{
     address::Address,
     limit::{Micros, SECOND},
@@ -28,18 +27,19 @@ pub struct Monitor {
     /// How many threads have yet to run a script.
     unproven: AtomicUsize,
     proven: AtomicBool,
-    connections: AtomicUsize,
-    faults: Mutex<BTreeMap<String, Ongoing>>,
+    /// How many connections take calls.
+    pub(super) connections: AtomicUsize,
+    faults: Mutex<BTreeMap<String, Fault>>,
     evictions: Mutex<HashMap<Address, Evictions>>,
     /// When each node's clock was last logged as having stepped back.
     clock_steps: Mutex<HashMap<Address, Instant>>,
 }
 
-struct Ongoing {
+struct Fault {
     /// One of each kind so far, the latest last.
     causes: Vec<Failure>,
     since: Instant,
-    witnesses: usize,
+    threads: usize,
 }
 
 struct Evictions {
@@ -103,60 +103,42 @@ impl Monitor {
 }
 
 /// Stands for one thread until it has run a script.
-pub struct Unproven(Arc<Backend>);
+pub struct Unproven(Mutex<Option<Arc<Monitor>>>);
 
 impl Unproven {
-    pub fn new(backend: &Arc<Backend>) -> Self {
-        backend.monitor.unproven.fetch_add(1, Ordering::AcqRel);
-        Self(backend.clone())
+    pub fn new(monitor: &Arc<Monitor>) -> Self {
+        monitor.unproven.fetch_add(1, Ordering::AcqRel);
+        Self(Mutex::new(Some(monitor.clone())))
     }
 
-    pub fn prove(self) {
-        self.0.monitor.proven.store(true, Ordering::Release);
-    }
-}
-
-impl Drop for Unproven {
-    fn drop(&mut self) {
-        self.0.monitor.unproven.fetch_sub(1, Ordering::AcqRel);
+    /// The thread has run a script, or has ended without.
+    pub fn end(&self, proven: bool) {
+        if let Some(monitor) = self.0.lock().take() {
+            monitor.proven.fetch_or(proven, Ordering::Release);
+            monitor.unproven.fetch_sub(1, Ordering::AcqRel);
+        }
     }
 }
 
-/// Counts as a working connection while it lives.
-pub struct Connected<'a>(&'a Monitor);
-
-impl<'a> Connected<'a> {
-    pub fn new(monitor: &'a Monitor) -> Self {
-        monitor.connections.fetch_add(1, Ordering::Relaxed);
-        Self(monitor)
-    }
-}
-
-impl Drop for Connected<'_> {
-    fn drop(&mut self) {
-        self.0.connections.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-/// One thread's view of whether something is failing. The first witness logs the cause, and the last one the end.
-pub struct Witness {
-    backend: Arc<Backend>,
+/// One thread's view of whether something is failing. The first thread logs the cause, and the last one the end.
+pub struct FaultLog {
+    monitor: Arc<Monitor>,
     subject: String,
     failing: bool,
 }
 
-impl Witness {
-    pub fn new(backend: &Arc<Backend>, subject: String) -> Self {
-        Self { backend: backend.clone(), subject, failing: false }
+impl FaultLog {
+    pub fn new(monitor: &Arc<Monitor>, subject: String) -> Self {
+        Self { monitor: monitor.clone(), subject, failing: false }
     }
 
     pub fn failed(&mut self, cause: &Failure) {
-        let mut faults = self.backend.monitor.faults.lock();
+        let mut faults = self.monitor.faults.lock();
         let fault = faults.entry(self.subject.clone()).or_insert_with(|| {
             METRICS.faults.inc();
-            Ongoing { causes: Vec::new(), since: Instant::now(), witnesses: 0 }
+            Fault { causes: Vec::new(), since: Instant::now(), threads: 0 }
         });
-        fault.witnesses += usize::from(!std::mem::replace(&mut self.failing, true));
+        fault.threads += usize::from(!std::mem::replace(&mut self.failing, true));
         if fault.causes.iter().all(|known| known.kind != cause.kind) {
             fault.causes.push(cause.clone());
             tracing::warn!("{} is failing: {cause}", self.subject);
@@ -165,20 +147,18 @@ impl Witness {
 
     /// `ending` says how the fault ended, such as "has recovered".
     pub fn ended(&mut self, ending: &str) {
-        if let Some(lasted) = self.withdraw() {
-            tracing::warn!("{} {ending} after {lasted:.1?}", self.subject);
-        }
+        self.withdraw().inspect(|lasted| tracing::warn!("{} {ending} after {lasted:.1?}", self.subject));
     }
 
-    /// How long the fault lasted, if this was its last witness.
+    /// How long the fault lasted, if this was the last thread to see it.
     fn withdraw(&mut self) -> Option<Duration> {
         if !std::mem::take(&mut self.failing) {
             return None;
         }
-        let mut faults = self.backend.monitor.faults.lock();
+        let mut faults = self.monitor.faults.lock();
         let fault = faults.get_mut(&self.subject)?;
-        fault.witnesses -= 1;
-        if fault.witnesses > 0 {
+        fault.threads -= 1;
+        if fault.threads > 0 {
             return None;
         }
         METRICS.faults.dec();
@@ -186,7 +166,7 @@ impl Witness {
     }
 }
 
-impl Drop for Witness {
+impl Drop for FaultLog {
     fn drop(&mut self) {
         self.withdraw();
     }

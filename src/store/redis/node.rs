@@ -1,73 +1,74 @@
 //! One thread's link to one primary: it dials, and is the breaker for that node.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{ops::RangeInclusive, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::watch,
+    sync::{Notify, watch},
     time::{self, Instant},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Backend,
+    backend::Backend,
+    batching::Batching,
     connection::{Connection, DIAL_TIMEOUT},
     grouping::{Grouping, Reach},
-    handshake::{self, Abilities},
-    monitor::{Connected, Witness},
-    queue::{Again, Queue, Verdict},
+    handshake::{self, Capabilities},
+    liveness::{Activity, Liveness, TICK},
+    monitor::{FaultLog, Unproven},
+    pipeline::Pipeline,
+    queue::{Queue, Response, Retry},
     rejection,
-    router::{Router, jittered},
-    session::{self, End, TICK},
 };
-use crate::{
-    address::Address,
-    limit::{Micros, SECOND},
-    store::Failure,
-};
+use crate::{address::Address, store::Failure};
 
 const REDIAL: Duration = Duration::from_millis(400);
 /// The least time from one dial to the next.
 const DIAL_GAP: Duration = Duration::from_millis(20);
 
-#[derive(Clone)]
-pub enum Link {
-    /// Calls wait for the connection.
-    Dialling,
-    Up(Arc<Connection>),
-    /// Calls fail at once.
-    Down(Failure),
+/// From three quarters to five quarters of a time, so that replicas do not act in step.
+pub fn jittered(time: Duration) -> Duration {
+    time.mul_f64(rand::random_range(0.75..1.25))
+}
+
+/// Nothing while a connection is being made, for which calls wait. A failure is what they get at once.
+type State = Option<Result<Arc<Connection>, Failure>>;
+
+/// What one thread's nodes tell its router.
+pub struct Signals {
+    /// The layout should be looked up again soon.
+    pub refresh: Notify,
+    pub unproven: Unproven,
 }
 
 pub struct Node {
     pub address: Address,
-    pub queue: Queue,
-    pub link: watch::Sender<Link>,
-    pub backend: Arc<Backend>,
-    pub router: Weak<Router>,
-    pub retired: CancellationToken,
-    pub grouping: Grouping,
-    /// The time in the latest reply, and when that came.
-    latest_time: Mutex<(Micros, Instant)>,
+    pub queue: Arc<Queue>,
+    pub grouping: Arc<Grouping>,
+    state: watch::Sender<State>,
+    /// The slots that it owns, as far as the router knows.
+    pub slots: Mutex<Vec<RangeInclusive<usize>>>,
+    backend: Arc<Backend>,
+    signals: Arc<Signals>,
+    activity: Arc<Activity>,
+    retired: CancellationToken,
 }
 
 impl Node {
-    pub fn start(address: Address, backend: &Arc<Backend>, router: Weak<Router>) -> Arc<Self> {
+    pub fn start(address: Address, backend: &Arc<Backend>, signals: &Arc<Signals>) -> Arc<Self> {
+        // Until the handshake has shown more.
+        let reach = if backend.is_cluster() { Reach::OneSlot } else { Reach::OneKey };
         let node = Arc::new(Self {
             address,
-            queue: Queue::default(),
-            link: watch::Sender::new(Link::Dialling),
-            // Until a probe has shown more.
-            grouping: Grouping::new(
-                backend.keys.prefix(),
-                if backend.is_cluster() { Reach::OneSlot } else { Reach::OneKey },
-            ),
-            latest_time: Mutex::new((0, Instant::now())),
+            queue: Arc::default(),
+            grouping: Arc::new(Grouping::new(backend.keys.prefix(), reach)),
+            state: watch::Sender::new(None),
+            slots: Mutex::default(),
             backend: backend.clone(),
-            router,
+            signals: signals.clone(),
+            activity: Arc::default(),
             retired: CancellationToken::new(),
         });
         let task = node.clone();
@@ -80,97 +81,96 @@ impl Node {
         node
     }
 
-    /// Takes the time from a reply. Only a script that was sent after the latest reply came must have a later one.
-    pub fn saw_time(&self, time: Micros, sent: Instant, received: Instant) {
-        let mut latest = self.latest_time.lock();
-        if sent >= latest.1 {
-            if latest.0 > time + SECOND {
-                self.backend.monitor.saw_clock_step_back(&self.address, latest.0 - time);
-            }
-            *latest = (time, received);
-        }
+    /// Waits for a dial that is under way.
+    pub async fn connection(&self) -> Result<Arc<Connection>, Failure> {
+        let state = self.state.subscribe().wait_for(Option::is_some).await.ok().and_then(|state| state.clone());
+        state.expect("this node has the sender")
     }
 
     pub fn is_down(&self) -> bool {
-        matches!(*self.link.borrow(), Link::Down(_))
+        matches!(*self.state.borrow(), Some(Err(_)))
     }
 
     /// Sends waiting calls back to be routed again. Those in flight still get their replies.
     pub fn retire(&self) {
-        self.queue.close(Verdict::Again(Again::default()));
+        self.queue.close(Response::Retry(Retry::Afresh));
         self.retired.cancel();
     }
 
-    async fn stay_connected(self: &Arc<Self>) {
-        let mut witness = Witness::new(&self.backend, format!("Redis at {}", self.address));
-        loop {
-            let dialled = Instant::now();
-            let end = match self.retired.run_until_cancelled(self.connect()).await {
-                Some(Ok((connection, abilities))) => self.serve(connection, abilities, &mut witness).await,
-                Some(Err(failure)) => End::Down(failure),
-                None => End::Retired,
-            };
-            let (failure, pause) = match end {
+    fn owns(&self, key: &[u8]) -> bool {
+        let slot = self.backend.slot(key).into();
+        self.slots.lock().iter().any(|slots| slots.contains(&slot))
+    }
+
+    async fn stay_connected(&self) {
+        let mut log = FaultLog::new(&self.backend.monitor, format!("Redis at {}", self.address));
+        while let (dialled, Some(connected)) = (Instant::now(), self.retired.run_until_cancelled(self.connect()).await)
+        {
+            let (failure, was_closed) = match connected {
                 _ if self.retired.is_cancelled() => break,
-                End::Retired => break,
-                End::Closed(failure) => {
-                    self.link.send_replace(Link::Dialling);
-                    (failure, DIAL_GAP)
+                Ok((connection, capabilities)) => {
+                    (self.serve(&connection, capabilities, &mut log).await, connection.is_closed())
                 }
-                End::Down(failure) => {
-                    let refusal = Failure { maybe_charged: false, ..self.blame(&failure) };
-                    self.queue.close(Verdict::Failed(refusal.clone()));
-                    self.link.send_replace(Link::Down(refusal));
-                    (failure, jittered(REDIAL))
-                }
+                Err(failure) => (failure, false),
             };
-            witness.failed(&failure);
-            self.suspect();
-            time::sleep_until(dialled + pause).await;
+            if self.retired.is_cancelled() {
+                break;
+            } else if was_closed {
+                // A new connection may well work at once.
+                self.state.send_replace(None);
+            } else {
+                let refusal = Failure { maybe_charged: false, ..rejection::at(&self.address, &failure) };
+                self.queue.close(Response::Failed(refusal.clone()));
+                self.state.send_replace(Some(Err(refusal)));
+            }
+            log.failed(&failure);
+            self.signals.refresh.notify_one();
+            time::sleep_until(dialled + if was_closed { DIAL_GAP } else { jittered(REDIAL) }).await;
         }
-        if self.router.strong_count() > 0 {
-            witness.ended("has been replaced");
-        }
+        log.ended("is no longer used");
         // Deadlines are enforced for as long as this runs.
         time::sleep(self.backend.config.timeout + TICK).await;
     }
 
-    pub fn owns(&self, key: &[u8]) -> bool {
-        self.router.upgrade().is_some_and(|router| router.is_owner(&self.address, key))
-    }
-
-    /// A failure as callers see it.
-    pub fn blame(&self, failure: &Failure) -> Failure {
-        Failure { cause: format!("Redis at {}: {failure}", self.address).into(), ..*failure }
-    }
-
-    /// Has the layout looked up again soon.
-    pub fn suspect(&self) {
-        if let Some(router) = self.router.upgrade() {
-            router.refresh_soon();
-        }
-    }
-
-    async fn connect(&self) -> Result<(Arc<Connection>, Abilities), Failure> {
+    async fn connect(&self) -> Result<(Arc<Connection>, Capabilities), Failure> {
         let config = &self.backend.config;
         let connection = Connection::dial(config, &self.address, &config.login, config.database).await?;
-        let silence = |_| Err(rejection::silence());
-        let abilities =
-            time::timeout(DIAL_TIMEOUT, handshake::shake(self, &connection)).await.unwrap_or_else(silence)?;
-        Ok((Arc::new(connection), abilities))
+        let handshake = time::timeout(DIAL_TIMEOUT, handshake::run(&self.backend, &connection, |key| self.owns(key)));
+        let capabilities = handshake.await.unwrap_or_else(|_| Err(rejection::silence()))?;
+        Ok((Arc::new(connection), capabilities))
     }
 
-    async fn serve(self: &Arc<Self>, connection: Arc<Connection>, abilities: Abilities, witness: &mut Witness) -> End {
-        if self.retired.is_cancelled() {
-            return End::Retired;
+    /// Sends calls over a connection, and returns why it should be given up.
+    async fn serve(&self, connection: &Arc<Connection>, capabilities: Capabilities, log: &mut FaultLog) -> Failure {
+        let Self { backend, queue, grouping, activity, signals, .. } = self;
+        backend.monitor.connections.fetch_add(1, Relaxed);
+        grouping.reset(capabilities.reach);
+        queue.open();
+        self.state.send_replace(Some(Ok(connection.clone())));
+        if capabilities.proven {
+            signals.unproven.end(true);
         }
-        let _connected = Connected::new(&self.backend.monitor);
-        self.grouping.reset(abilities.reach);
-        self.queue.open();
-        self.link.send_replace(Link::Up(connection.clone()));
-        if let Some(router) = self.router.upgrade().filter(|_| abilities.proven) {
-            router.prove();
-        }
-        session::run(self, connection, abilities, witness).await
+        let client_clock = capabilities.client_clock;
+        let liveness =
+            Liveness { backend, connection, client_clock, grouping, activity, owns: |key: &[u8]| self.owns(key) };
+        let mut batching = Batching::new(Pipeline {
+            backend: backend.clone(),
+            connection: connection.clone(),
+            client_clock,
+            queue: queue.clone(),
+            grouping: grouping.clone(),
+            activity: activity.clone(),
+        });
+        let failure = tokio::select! {
+            biased;
+            () = self.retired.cancelled() => rejection::closed(),
+            failure = batching.run() => failure,
+            () = connection.closed() => rejection::closed(),
+            failure = liveness.watch(log, &signals.refresh) => failure,
+        };
+        backend.monitor.connections.fetch_sub(1, Relaxed);
+        // A slow reply may still come in time for its callers.
+        tokio::spawn(time::timeout(backend.config.timeout, batching.finish()));
+        failure
     }
 }

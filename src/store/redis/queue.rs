@@ -1,4 +1,4 @@
-//! The requests that one node has not answered yet, waiting or sent. Each gets its verdict by its deadline, from
+//! The requests that one node has not answered yet, waiting or sent. Each gets its response by its deadline, from
 //! here, so that a call needs no timer and learns whether its script was sent.
 
 use std::collections::VecDeque;
@@ -11,7 +11,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::grouping::Lane;
+use super::{grouping::Group, rejection};
 use crate::{
     address::Address,
     limit::Micros,
@@ -25,31 +25,38 @@ use crate::{
 /// The most steps that may wait. It is above the largest call.
 const MAX_WAITING: usize = 20_000;
 /// The most steps sent at once.
-const MAX_ROUND: usize = 1_024;
+const MAX_PIPELINE: usize = 1_024;
 
 /// The steps of one call that one script can reach.
 pub struct Request {
     pub steps: SmallVec<[Step; 1]>,
-    pub lane: Lane,
+    pub group: Group,
     pub deadline: Instant,
-    pub reply: oneshot::Sender<Verdict>,
+    pub reply: oneshot::Sender<Response>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Verdict {
+pub enum Response {
     Decided(SmallVec<[Outcome; 1]>),
     /// Nothing was charged, and the steps should be sent again.
-    Again(Again),
+    Retry(Retry),
     Failed(Failure),
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Again {
-    /// Redis's time, when the window was wrong.
-    pub now: Option<Micros>,
+#[derive(Clone, Debug)]
+pub enum Retry {
+    /// Route the steps as on their first try.
+    Afresh,
+    /// A window's edges did not hold Redis's time, which is this.
+    At(Micros),
     /// One key to a script.
-    pub singly: bool,
-    pub ask: Option<Address>,
+    Singly,
+    Moved {
+        slot: u16,
+        to: Address,
+    },
+    /// One key to a script, after `ASKING` at this node.
+    Ask(Address),
 }
 
 /// Who waits for some of a script's steps.
@@ -57,11 +64,11 @@ struct Waiter {
     steps: usize,
     deadline: Instant,
     /// Gone once the deadline has passed.
-    reply: Option<oneshot::Sender<Verdict>>,
+    reply: Option<oneshot::Sender<Response>>,
 }
 
 /// A batch on its way to Redis.
-pub struct Flight {
+pub struct Script {
     pub id: u64,
     pub batch: Batch,
     pub asking: bool,
@@ -74,7 +81,7 @@ struct State {
     sent: HashMap<u64, Vec<Waiter>>,
     next_id: u64,
     /// While set, every request gets this at once.
-    closed: Option<Verdict>,
+    closed: Option<Response>,
     /// No deadline is earlier.
     alarm: Option<Instant>,
 }
@@ -89,12 +96,12 @@ pub struct Queue {
 impl Queue {
     pub fn submit(&self, request: Request) {
         let mut state = self.state.lock();
-        if let Some(verdict) = &state.closed {
-            return turn_away(request, verdict);
+        if let Some(response) = &state.closed {
+            return reject(request, response);
         }
         if state.waiting_steps + request.steps.len() > MAX_WAITING {
             METRICS.queue_full.inc();
-            let _ = request.reply.send(Verdict::Failed(Failure::unsent(
+            let _ = request.reply.send(Response::Failed(Failure::unsent(
                 FailureKind::Overloaded,
                 "too many calls are waiting for Redis",
             )));
@@ -117,12 +124,12 @@ impl Queue {
         self.state.lock().waiting_steps
     }
 
-    /// Gives the waiting requests this verdict, and all later ones until [`Queue::open`].
-    pub fn close(&self, verdict: Verdict) {
+    /// Gives the waiting requests this response, and all later ones until [`Queue::open`].
+    pub fn close(&self, response: Response) {
         let mut state = self.state.lock();
-        state.waiting.drain(..).for_each(|request| turn_away(request, &verdict));
+        state.waiting.drain(..).for_each(|request| reject(request, &response));
         state.waiting_steps = 0;
-        state.closed = Some(verdict);
+        state.closed = Some(response);
     }
 
     pub fn open(&self) {
@@ -130,12 +137,12 @@ impl Queue {
     }
 
     /// Packs waiting requests into scripts, in order. Those past their deadline are never sent.
-    pub fn take(&self, now: Instant) -> SmallVec<[Flight; 1]> {
+    pub fn take(&self, now: Instant) -> SmallVec<[Script; 1]> {
         let state = &mut *self.state.lock();
-        let mut flights: SmallVec<[(Lane, Batch, Vec<Waiter>); 1]> = SmallVec::new();
+        let mut scripts: SmallVec<[(Group, Batch, Vec<Waiter>); 1]> = SmallVec::new();
         let mut taken = 0;
-        while taken < MAX_ROUND
-            && let Some(Request { steps, lane, deadline, reply }) = state.waiting.pop_front()
+        while taken < MAX_PIPELINE
+            && let Some(Request { steps, group, deadline, reply }) = state.waiting.pop_front()
         {
             state.waiting_steps -= steps.len();
             if deadline <= now {
@@ -143,35 +150,35 @@ impl Queue {
                 continue;
             }
             taken += steps.len();
-            let latest = flights.iter().rposition(|(open, ..)| *open == lane);
-            let index = latest.filter(|&index| flights[index].1.has_room(steps.len())).unwrap_or_else(|| {
-                let expected = steps.len() + state.waiting_steps / (flights.len() + 1);
-                flights.push((lane, Batch::with_capacity(expected), Vec::with_capacity(expected.min(256))));
-                flights.len() - 1
+            let latest = scripts.iter().rposition(|(open, ..)| *open == group);
+            let index = latest.filter(|&index| scripts[index].1.has_room(steps.len())).unwrap_or_else(|| {
+                let expected = steps.len() + state.waiting_steps / (scripts.len() + 1);
+                scripts.push((group, Batch::with_capacity(expected), Vec::with_capacity(expected.min(256))));
+                scripts.len() - 1
             });
-            let (_, batch, waiters) = &mut flights[index];
+            let (_, batch, waiters) = &mut scripts[index];
             waiters.push(Waiter { steps: steps.len(), deadline, reply: Some(reply) });
             batch.push(steps.into_iter());
         }
-        let flights = flights.into_iter().map(|(lane, batch, waiters)| {
+        let scripts = scripts.into_iter().map(|(group, batch, waiters)| {
             state.next_id += 1;
             state.sent.insert(state.next_id, waiters);
-            Flight { id: state.next_id, batch, asking: lane.asking }
+            Script { id: state.next_id, batch, asking: group.asking }
         });
-        flights.collect()
+        scripts.collect()
     }
 
-    /// Answers those who still wait for a flight: each with its own outcomes, or all with one verdict.
-    pub fn land(&self, id: u64, result: Result<Vec<Outcome>, Verdict>) {
+    /// Answers those who still wait for a script: each with its own outcomes, or all with one response.
+    pub fn complete(&self, id: u64, result: Result<Vec<Outcome>, Response>) {
         let waiters = self.state.lock().sent.remove(&id).unwrap_or_default();
         let mut from = 0;
         for Waiter { steps, reply, .. } in waiters {
             if let Some(reply) = reply {
                 let _ = reply.send(match &result {
-                    Ok(outcomes) => Verdict::Decided(SmallVec::from_slice(&outcomes[from..from + steps])),
-                    Err(verdict) => {
-                        METRICS.errors.inc_by(matches!(verdict, Verdict::Failed(_)).into());
-                        verdict.clone()
+                    Ok(outcomes) => Response::Decided(SmallVec::from_slice(&outcomes[from..from + steps])),
+                    Err(response) => {
+                        METRICS.errors.inc_by(matches!(response, Response::Failed(_)).into());
+                        response.clone()
                     }
                 });
             }
@@ -214,16 +221,12 @@ impl Queue {
     }
 }
 
-fn turn_away(request: Request, verdict: &Verdict) {
-    METRICS.unavailable.inc_by(matches!(verdict, Verdict::Failed(_)).into());
-    let _ = request.reply.send(verdict.clone());
+fn reject(request: Request, response: &Response) {
+    METRICS.unavailable.inc_by(matches!(response, Response::Failed(_)).into());
+    let _ = request.reply.send(response.clone());
 }
 
-fn time_out(reply: oneshot::Sender<Verdict>, maybe_charged: bool) {
+fn time_out(reply: oneshot::Sender<Response>, maybe_charged: bool) {
     METRICS.timeouts.inc();
-    let _ = reply.send(Verdict::Failed(Failure {
-        kind: FailureKind::Timeout,
-        cause: "Redis did not answer in time".into(),
-        maybe_charged,
-    }));
+    let _ = reply.send(Response::Failed(rejection::timeout(maybe_charged)));
 }

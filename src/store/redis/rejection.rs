@@ -66,6 +66,11 @@ impl Rejection {
     }
 }
 
+/// A node's failure as callers see it.
+pub fn at(node: &Address, failure: &Failure) -> Failure {
+    Failure { cause: format!("Redis at {node}: {failure}").into(), ..*failure }
+}
+
 pub fn unreachable(how: &str) -> Failure {
     Failure::unsent(FailureKind::Unreachable, format!("cannot be reached: {how}"))
 }
@@ -78,8 +83,12 @@ pub fn silence() -> Failure {
     unreachable("no answer for more than a second")
 }
 
+pub fn timeout(maybe_charged: bool) -> Failure {
+    Failure { kind: FailureKind::Timeout, cause: "Redis did not answer in time".into(), maybe_charged }
+}
+
 pub fn malformed() -> Failure {
-    Failure::uncertain(FailureKind::Protocol, "the script's reply is malformed")
+    Failure { kind: FailureKind::Protocol, cause: "its reply is malformed".into(), maybe_charged: true }
 }
 
 /// Reads an error of fred's. Of an I/O or TLS error, fred keeps only the debugging form.

@@ -5,7 +5,6 @@ use std::{
     time::Duration,
 };
 
-use fred::util::redis_keyslot;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
@@ -14,10 +13,11 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Backend, Topology,
+    backend::Backend,
+    config::Topology,
     discovery::{Discovery, Layout},
-    monitor::{Unproven, Witness},
-    node::{Link, Node},
+    monitor::{FaultLog, Unproven},
+    node::{Node, Signals, jittered},
 };
 use crate::{
     address::Address,
@@ -25,27 +25,20 @@ use crate::{
 };
 
 /// How often the layout is asked for while something is down, and from Sentinel at all times.
-const WATCHFUL: Duration = Duration::from_millis(400);
+const FAST_REFRESH: Duration = Duration::from_millis(400);
 /// How often a healthy Cluster is asked. Its redirections tell of changes sooner.
-const CALM: Duration = Duration::from_secs(5);
+const SLOW_REFRESH: Duration = Duration::from_secs(5);
 /// The least time between two look-ups.
 const REFRESH_GAP: Duration = Duration::from_millis(100);
 /// How long a node without slots is kept after a redirection to it.
 const GUEST_STAY: Duration = Duration::from_secs(10);
 
-/// From three quarters to five quarters of a time, so that replicas do not act in step.
-pub fn jittered(time: Duration) -> Duration {
-    time.mul_f64(rand::random_range(0.75..1.25))
-}
-
 pub struct Router {
     pub backend: Arc<Backend>,
     routes: Mutex<Routes>,
-    refresh: Arc<Notify>,
+    signals: Arc<Signals>,
     /// True once the first look-up has ended.
     looked: watch::Sender<bool>,
-    unproven: Mutex<Option<Unproven>>,
-    this: Weak<Self>,
     _discovery: Option<AbortOnDropHandle<()>>,
 }
 
@@ -61,9 +54,9 @@ struct Routes {
 impl Router {
     pub fn start(backend: &Arc<Backend>) -> Arc<Self> {
         let router = Arc::new_cyclic(|this| {
-            let refresh = Arc::new(Notify::new());
+            let signals = Arc::new(Signals { refresh: Notify::new(), unproven: Unproven::new(&backend.monitor) });
             let discovery = Discovery::new(backend).map(|discovery| {
-                AbortOnDropHandle::new(tokio::spawn(follow(discovery, backend.clone(), this.clone(), refresh.clone())))
+                AbortOnDropHandle::new(tokio::spawn(follow(discovery, backend.clone(), this.clone(), signals.clone())))
             });
             Self {
                 backend: backend.clone(),
@@ -72,10 +65,8 @@ impl Router {
                     owners: vec![None; if backend.is_cluster() { SLOTS } else { 1 }],
                     unowned: Failure::unsent(FailureKind::Unreachable, "Redis's nodes are not known yet"),
                 }),
-                refresh,
+                signals,
                 looked: watch::Sender::new(discovery.is_none()),
-                unproven: Mutex::new(Some(Unproven::new(backend))),
-                this: this.clone(),
                 _discovery: discovery,
             }
         });
@@ -89,13 +80,8 @@ impl Router {
     pub async fn settled(&self) {
         let _ = self.looked.subscribe().wait_for(|looked| *looked).await;
         for node in self.primaries() {
-            let _ = node.link.subscribe().wait_for(|link| !matches!(link, Link::Dialling)).await;
+            let _ = node.connection().await;
         }
-    }
-
-    /// The slot of a key; 0 outside Cluster.
-    pub fn slot(&self, key: &[u8]) -> u16 {
-        if self.backend.is_cluster() { redis_keyslot(key) } else { 0 }
     }
 
     pub fn owner(&self, slot: u16) -> Result<Arc<Node>, Failure> {
@@ -113,10 +99,6 @@ impl Router {
         indexes.into_iter().map(|index| routes.nodes[usize::from(index)].0.clone()).collect()
     }
 
-    pub fn is_owner(&self, address: &Address, key: &[u8]) -> bool {
-        self.owner(self.slot(key)).is_ok_and(|node| node.address == *address)
-    }
-
     /// The node that an ASK named, which may not own a slot yet.
     pub fn asked(&self, address: &Address) -> Arc<Node> {
         let mut routes = self.routes.lock();
@@ -125,28 +107,21 @@ impl Router {
         routes.nodes[index].0.clone()
     }
 
-    pub fn moved(&self, slot: u16, to: Address) {
+    /// The node that a MOVED named, which owns the slot from now on.
+    pub fn moved(&self, slot: u16, to: &Address) -> Arc<Node> {
+        let (node, slot) = (self.asked(to), usize::from(slot));
         let mut routes = self.routes.lock();
-        let index = self.index_of(&mut routes, &to);
-        routes.nodes[usize::from(index)].1 = Some(Instant::now());
-        routes.owners[usize::from(slot)] = Some(index);
-        self.refresh_soon();
-    }
-
-    /// A node has run a script, and takes calls.
-    pub fn prove(&self) {
-        if let Some(unproven) = self.unproven.lock().take() {
-            unproven.prove();
+        let index = Some(self.index_of(&mut routes, to));
+        if std::mem::replace(&mut routes.owners[slot], index) != index {
+            node.slots.lock().push(slot..=slot);
+            self.signals.refresh.notify_one();
         }
-    }
-
-    pub fn refresh_soon(&self) {
-        self.refresh.notify_one();
+        node
     }
 
     fn index_of(&self, routes: &mut Routes, address: &Address) -> u16 {
         let index = routes.nodes.iter().position(|(node, _)| node.address == *address).unwrap_or_else(|| {
-            routes.nodes.push((Node::start(address.clone(), &self.backend, self.this.clone()), None));
+            routes.nodes.push((Node::start(address.clone(), &self.backend, &self.signals), None));
             routes.nodes.len() - 1
         });
         index as u16
@@ -167,6 +142,10 @@ impl Router {
             let index = self.index_of(&mut routes, owner);
             routes.owners[slots.clone()].fill(Some(index));
         }
+        for (node, _) in &routes.nodes {
+            let owned = layout.ranges.iter().filter(|(_, owner)| *owner == node.address);
+            *node.slots.lock() = owned.map(|(slots, _)| slots.clone()).collect();
+        }
         routes.unowned = Failure::unsent(FailureKind::Unreachable, "no node of the Cluster serves this counter's slot");
     }
 
@@ -179,24 +158,25 @@ impl Router {
 impl Drop for Router {
     fn drop(&mut self) {
         self.routes.get_mut().nodes.iter().for_each(|(node, _)| node.retire());
+        self.signals.unproven.end(false);
     }
 }
 
 /// Keeps a router's layout current, with or without calls.
-async fn follow(mut discovery: Discovery, backend: Arc<Backend>, router: Weak<Router>, refresh: Arc<Notify>) {
-    let mut witness = Witness::new(&backend, discovery.subject());
+async fn follow(mut discovery: Discovery, backend: Arc<Backend>, router: Weak<Router>, signals: Arc<Signals>) {
+    let mut log = FaultLog::new(&backend.monitor, discovery.subject());
     loop {
         let layout = discovery.look_up().await;
         let Some(router) = router.upgrade() else { return };
         match &layout {
             Ok(layout) => {
                 router.adopt(layout);
-                witness.ended("has recovered");
+                log.ended("has recovered");
             }
             Err(failure) => {
                 router.routes.lock().unowned =
                     Failure::unsent(failure.kind, format!("{}: {failure}", discovery.subject()));
-                witness.failed(failure);
+                log.failed(failure);
             }
         }
         router.looked.send_replace(true);
@@ -206,11 +186,11 @@ async fn follow(mut discovery: Discovery, backend: Arc<Backend>, router: Weak<Ro
         if troubled {
             // The node that we ask may be the one with the stale view.
             discovery.ask_another();
-            time::sleep(jittered(WATCHFUL)).await;
+            time::sleep(jittered(FAST_REFRESH)).await;
         } else {
             time::sleep(REFRESH_GAP).await;
-            let pause = if backend.is_cluster() { CALM } else { WATCHFUL };
-            let _ = time::timeout(jittered(pause), refresh.notified()).await;
+            let pause = if backend.is_cluster() { SLOW_REFRESH } else { FAST_REFRESH };
+            let _ = time::timeout(jittered(pause), signals.refresh.notified()).await;
         }
     }
 }

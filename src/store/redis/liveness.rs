@@ -1,0 +1,156 @@
+//! Watches one connection: whether the node still answers, whose fault an error is, and when a fault has ended.
+
+use std::{mem, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{self, Instant, MissedTickBehavior},
+};
+
+use super::{
+    backend::Backend, connection::Connection, grouping::Grouping, handshake, monitor::FaultLog, rejection, tag_record,
+};
+use crate::{
+    limit::{Micros, SECOND},
+    store::{Failure, FailureKind},
+};
+
+/// Silence is counted in ticks, not by the clock, so that a pause of this process is not blamed on Redis.
+pub const TICK: Duration = Duration::from_millis(250);
+/// After this many ticks without a reply, the node is pinged, and then the slots are refreshed.
+const SUSPECT_TICKS: u32 = 2;
+/// After this many, at least a second, the node is down.
+const SILENT_TICKS: u32 = 5;
+/// A fault has ended when a connection has worked for this many.
+const PROVEN_TICKS: u32 = 4;
+const INSPECTION_TICKS: u32 = 8;
+
+/// What a node's replies have shown.
+#[derive(Default)]
+pub struct Activity(Mutex<Seen>);
+
+#[derive(Default)]
+struct Seen {
+    reply: bool,
+    key_error: Option<Failure>,
+    clock_step: Option<Micros>,
+    /// The time in the latest reply, and when that came. It alone outlasts a tick.
+    time: Option<(Micros, Instant)>,
+}
+
+impl Activity {
+    pub fn saw_reply(&self, key_error: Option<Failure>) {
+        let seen = &mut *self.0.lock();
+        (seen.reply, seen.key_error) = (true, key_error.or(seen.key_error.take()));
+    }
+
+    /// Only a script that was sent after the latest reply came must show a later time.
+    pub fn saw_time(&self, time: Micros, sent: Instant, received: Instant) {
+        let seen = &mut *self.0.lock();
+        seen.reply = true;
+        let (latest, at) = seen.time.unwrap_or((0, sent));
+        if sent >= at {
+            seen.clock_step = (latest > time + SECOND).then(|| latest - time).or(seen.clock_step);
+            seen.time = Some((time, received));
+        }
+    }
+
+    fn take(&self) -> Seen {
+        let seen = &mut *self.0.lock();
+        mem::replace(seen, Seen { time: seen.time, ..Seen::default() })
+    }
+}
+
+pub struct Liveness<'a, F> {
+    pub backend: &'a Backend,
+    pub connection: &'a Connection,
+    pub client_clock: bool,
+    pub grouping: &'a Grouping,
+    pub activity: &'a Activity,
+    /// Whether a key belongs on this node.
+    pub owns: F,
+}
+
+impl<F: Fn(&[u8]) -> bool> Liveness<'_, F> {
+    /// Returns only when the node counts as down.
+    pub async fn watch(&self, log: &mut FaultLog, refresh: &Notify) -> Failure {
+        let (monitor, address) = (&self.backend.monitor, &self.connection.address);
+        let mut keys_log = FaultLog::new(monitor, format!("a group of keys in Redis at {address}"));
+        let mut probes = FuturesUnordered::new();
+        let mut ticker = time::interval(TICK);
+        ticker.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut ticks, mut sound_ticks, mut quiet_ticks, mut unexplained) = (0_u32, 0, 0, None);
+        loop {
+            tokio::select! {
+                biased;
+                Some(result) = probes.next() => {
+                    match result {
+                        Ok(Some(key_error)) => keys_log.failed(&key_error),
+                        Ok(None) => {}
+                        Err(failure) => return failure,
+                    }
+                    quiet_ticks = 0;
+                    continue;
+                }
+                _ = ticker.tick() => {}
+            }
+            let seen = self.activity.take();
+            seen.clock_step.inspect(|&by| monitor.saw_clock_step_back(address, by));
+            match seen.key_error {
+                Some(failure) if failure.kind == FailureKind::ShardDown => {
+                    sound_ticks = 0;
+                    log.failed(&failure);
+                }
+                key_error => unexplained = key_error.or(unexplained),
+            }
+            quiet_ticks = if seen.reply { 1 } else { quiet_ticks + 1 };
+            if quiet_ticks > SILENT_TICKS {
+                return rejection::silence();
+            } else if quiet_ticks > SUSPECT_TICKS {
+                refresh.notify_one();
+            } else if sound_ticks < PROVEN_TICKS {
+                sound_ticks += 1;
+            } else {
+                log.ended("has recovered");
+            }
+            if self.grouping.expire() {
+                keys_log.ended("has recovered");
+            }
+            let inspect = ticks.is_multiple_of(INSPECTION_TICKS);
+            if probes.is_empty() && (inspect || unexplained.is_some() || quiet_ticks >= SUSPECT_TICKS) {
+                probes.push(self.probe(inspect, unexplained.take()));
+            }
+            ticks = ticks.wrapping_add(1);
+        }
+    }
+
+    /// Any reply shows that the node is alive, even an ACL's refusal. After a `key_error`, a key of our own shows
+    /// whose fault it was, and it is given back if the node is well.
+    async fn probe(&self, inspect: bool, key_error: Option<Failure>) -> Result<Option<Failure>, Failure> {
+        if key_error.is_some() {
+            handshake::try_script(self.backend, self.connection, &self.owns, self.client_clock).await?;
+        }
+        if inspect {
+            self.inspect().await?;
+        } else {
+            let _ = self.connection.command("PING", Vec::new()).await;
+        }
+        Ok(key_error)
+    }
+
+    /// Looks for evictions, and at the record of the hash tags, which a flush may have removed.
+    async fn inspect(&self) -> Result<(), Failure> {
+        if let Ok(info) = self.connection.command("INFO", vec!["stats".into()]).await
+            && let Some(info) = info.as_str()
+            && let Some(Ok(total)) = info.lines().find_map(|line| line.strip_prefix("evicted_keys:")).map(str::parse)
+        {
+            self.backend.monitor.saw_evictions(&self.connection.address, total);
+        }
+        match tag_record::check(self.backend, self.connection, &self.owns).await {
+            Err(failure) if failure.kind == FailureKind::Misconfigured => Err(failure),
+            _ => Ok(()),
+        }
+    }
+}
