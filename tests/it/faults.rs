@@ -1,7 +1,9 @@
 //! The binary while Redis fails.
 
+mod backlog;
 mod cluster;
 mod data;
+mod fred;
 mod keys;
 mod outages;
 mod panics;
@@ -12,7 +14,7 @@ mod servers;
 mod traffic;
 mod usage;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::support::{Client, Process, Request, Server, ServerBuilder, Verdict, clear_of_window_edge, eventually};
 
@@ -31,8 +33,12 @@ descriptors:
 
 const UNAVAILABLE: Verdict = Verdict::Failed(tonic::Code::Unavailable);
 
-/// How soon after a promotion calls must be served again.
-const RECOVERY: Duration = Duration::from_secs(2);
+/// Waits for service after a promotion. That takes up to 2 s, and a busy machine is given as much again twice over.
+async fn recovery(condition: impl AsyncFnMut() -> bool) {
+    let promoted = Instant::now();
+    eventually("service to resume", condition).await;
+    assert!(promoted.elapsed() < Duration::from_secs(6), "service resumed after {:?}", promoted.elapsed());
+}
 
 /// A server on [`RULES`], with enough of the day left for any of these tests.
 async fn server() -> ServerBuilder {

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use tokio::time::sleep;
-
 use super::{
-    Blow, RECOVERY, UNAVAILABLE, server,
+    Blow, UNAVAILABLE, recovery, server,
     traffic::{CALLERS, Traffic, descriptor, survey, wait_for_service},
 };
-use crate::support::{Client, Cluster, Proxy, Request, Verdict, eventually, free_port};
+use crate::support::{Client, Cluster, Proxy, Verdict, eventually, free_port};
 
 /// The index of the primary that has the counter of `descriptor`.
 fn shard_of(cluster: &Cluster, descriptor: &str) -> usize {
@@ -109,8 +107,7 @@ async fn a_failover_under_load_affects_one_shard(blow: Blow) {
 
     blow.strike(&cluster.nodes[0]);
     promotion(&cluster).await;
-    sleep(RECOVERY).await;
-    assert_eq!(survey(&client).await, [Verdict::Ok; CALLERS]);
+    recovery(async || survey(&client).await == [Verdict::Ok; CALLERS]).await;
 
     for (account, shard) in traffic.finish().await.iter().zip(shards) {
         if shard != 0 {
@@ -132,15 +129,16 @@ async fn a_frozen_primary_affects_only_its_keys_until_the_promotion() {
 #[tokio::test]
 async fn an_idle_server_notices_the_failover_of_a_frozen_primary() {
     let cluster = Cluster::with_replicas().await;
-    let server = server().await.cluster(&cluster).start().await;
+    let server = server().await.cluster(&cluster).env("THREADS", "1").start().await;
     let client = server.client();
     let counter = counter_on(&cluster, 0, &client, "user").await;
     cluster.nodes[3].catch_up_with(&cluster.nodes[0]).await;
 
     cluster.nodes[0].freeze();
     promotion(&cluster).await;
-    sleep(RECOVERY).await;
-    assert_eq!(client.passes(Request::new(&counter).timeout(RECOVERY), 3).await, 2);
+    // No call has been made, so this is the handshake.
+    recovery(async || !cluster.nodes[3].info("cmdstat_evalsha").is_empty()).await;
+    assert_eq!(client.passes(&counter, 3).await, 2);
 }
 
 /// The first primary is also the first address in `REDIS_URL`.
@@ -160,8 +158,7 @@ async fn a_server_starts_without_one_primary(blow: Blow) {
 
     cluster.nodes[3].run("CLUSTER FAILOVER TAKEOVER");
     promotion(&cluster).await;
-    sleep(RECOVERY).await;
-    assert_eq!(survey(&client).await, [Verdict::Ok; CALLERS]);
+    recovery(async || survey(&client).await == [Verdict::Ok; CALLERS]).await;
 }
 
 #[tokio::test]

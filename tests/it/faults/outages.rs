@@ -94,18 +94,19 @@ async fn our_answer_comes_before_the_callers_timeout() {
     let server = server().await.redis(&redis).start().await;
     let client = server.client();
     let timeout = Duration::from_millis(300);
-    // A busy machine can use up the margin, but not every time.
-    eventually("an answer just before the timeout", async || {
+    let mut answers = Vec::new();
+    for attempt in 0..10 {
         wait_for_service(&client).await;
         redis.freeze();
         let sent = Instant::now();
-        let verdict = client.verdict(Request::new("deny=a").timeout(timeout)).await;
-        let took = sent.elapsed();
+        let verdict = client.verdict(Request::new(&format!("deny={attempt}")).timeout(timeout)).await;
+        answers.push((verdict, sent.elapsed()));
         redis.resume();
-        assert_ne!(verdict, Verdict::Ok);
-        verdict == Verdict::OverLimit && (timeout / 2..timeout).contains(&took)
-    })
-    .await;
+    }
+    assert!(answers.iter().all(|(verdict, _)| *verdict != Verdict::Ok), "{answers:?}");
+    // A busy machine can use up the margin, but only now and then.
+    let in_time = |(verdict, took): &&_| *verdict == Verdict::OverLimit && (timeout / 2..timeout).contains(took);
+    assert!(answers.iter().filter(in_time).count() >= 8, "{answers:?}");
 }
 
 #[tokio::test]

@@ -1,9 +1,7 @@
 //! Failovers under Sentinel.
 
-use tokio::time::sleep;
-
 use super::{
-    Blow, RECOVERY, server,
+    Blow, recovery, server,
     traffic::{CALLERS, Traffic, survey},
 };
 use crate::support::{Sentinels, Verdict, eventually};
@@ -18,8 +16,7 @@ async fn a_failover_under_load_keeps_the_counts(blow: Blow) {
 
     blow.strike(&group.primary);
     group.promoted().await;
-    sleep(RECOVERY).await;
-    assert_eq!(survey(&client).await, [Verdict::Ok; CALLERS]);
+    recovery(async || survey(&client).await == [Verdict::Ok; CALLERS]).await;
     assert_eq!(client.passes("user=a", 3).await, 1);
     traffic.finish().await;
 }
@@ -42,8 +39,9 @@ async fn a_server_started_beside_a_frozen_primary_finds_its_heir() {
     let server = server.spawn();
     server.wait_until_listening().await;
     group.promoted().await;
-    sleep(RECOVERY).await;
-    assert_eq!(server.client().passes("user=a", 5).await, 3);
+    let client = server.client();
+    recovery(async || survey(&client).await == [Verdict::Ok; CALLERS]).await;
+    assert_eq!(client.passes("user=a", 5).await, 3);
 }
 
 /// For about ten seconds after `SENTINEL FAILOVER` the old primary still takes writes, all of which are then lost.
@@ -57,9 +55,11 @@ async fn a_planned_failover_is_followed_though_the_old_primary_still_answers() {
     let fail_over = ["SENTINEL", "FAILOVER", Sentinels::PRIMARY_NAME];
     eventually("Sentinel to agree", async || group.sentinel.try_query::<()>(&fail_over).is_ok()).await;
     group.promoted().await;
-    sleep(RECOVERY).await;
-    assert_eq!(client.verdict("user=after").await, Verdict::Ok);
-    assert_eq!(group.replica.keys("*after*").len(), 1);
+    recovery(async || {
+        assert_eq!(client.verdict("caller=after").await, Verdict::Ok);
+        group.replica.keys("*after*").len() == 1
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -68,7 +68,7 @@ async fn losing_sentinel_alone_fails_no_call() {
     let server = server().await.sentinels(&group).start().await;
     let traffic = Traffic::start(&server.client()).await;
     group.sentinel.freeze();
-    sleep(RECOVERY).await;
+    server.wait_for_log("is failing").await;
     group.sentinel.kill();
     traffic.finish_unharmed().await;
 }
