@@ -101,7 +101,7 @@ fn describe(topology: &store::redis::Topology) -> String {
 
 async fn run(settings: Settings) -> Result<()> {
     let mut signals = Signals::listen(settings.lifecycle.drain_delay)?;
-    let patience = settings.limiter.max_hold + LAST_CALLS;
+    let grace = settings.limiter.max_hold + LAST_CALLS;
 
     let rules = Arc::<rules::Current>::default();
     let telemetry = Telemetry::new(settings.telemetry, rules.clone())?;
@@ -143,7 +143,7 @@ async fn run(settings: Settings) -> Result<()> {
         // A second signal cuts the wait short.
         let _ = tokio::time::timeout(drain_delay, signals.next()).await;
     }
-    server.stop(patience).await;
+    server.stop(grace).await;
     stopping.cancel();
     tokio::join!(telemetry.stop(), futures_util::future::OptionFuture::from(statsd));
     ending.map(drop)

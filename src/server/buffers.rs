@@ -10,9 +10,8 @@ use std::{
 
 use bytes::{Buf, Bytes};
 use tokio::sync::{Notify, futures::Notified};
-use tracing::warn;
 
-use super::{accept::Occasional, metrics};
+use super::{log::warn_once, metrics};
 
 const MAX_BYTES: usize = 16 << 20;
 /// About what a call keeps in memory besides its headers and its body.
@@ -22,7 +21,6 @@ pub const CALL_OVERHEAD: usize = 1_024;
 pub struct Buffers {
     total: Rc<Cell<usize>>,
     accounts: RefCell<Vec<Weak<Account>>>,
-    evicting: RefCell<Occasional>,
 }
 
 impl Buffers {
@@ -48,9 +46,7 @@ impl Buffers {
             largest.evictions.update(|count| count + 1);
             largest.evicted.notify_waiters();
             metrics::EVICTIONS.inc();
-            if self.evicting.borrow_mut().is_due() {
-                warn!(bytes, "giving up on a client that does not finish its requests or read its answers");
-            }
+            warn_once!(bytes, "giving up on a client that does not finish its requests or read its answers");
         }
     }
 }

@@ -24,7 +24,7 @@ pub struct Config {
     pub max_connections: usize,
     /// `IDLE_TIMEOUT`: a connection with no call for this long is closed. Zero means no limit.
     pub idle_timeout: Duration,
-    pub extras: Extras,
+    pub response: ResponseOptions,
     pub health: HealthConditions,
 }
 
@@ -40,7 +40,7 @@ impl Default for Config {
             max_connection_age_grace: Duration::from_hours(1),
             max_connections: 10_000,
             idle_timeout: Duration::from_hours(2),
-            extras: Extras::default(),
+            response: ResponseOptions::default(),
             health: HealthConditions::default(),
         }
     }
@@ -48,7 +48,7 @@ impl Default for Config {
 
 /// What an answer carries besides its statuses.
 #[derive(Clone, Debug, Default)]
-pub struct Extras {
+pub struct ResponseOptions {
     /// Present under `LIMIT_RESPONSE_HEADERS_ENABLED`.
     pub headers: Option<HeaderNames>,
     /// `RESPONSE_DYNAMIC_METADATA`

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::Semaphore;
 
 use super::{
-    Common, Extras,
+    config::ResponseOptions,
     load::{self, Load},
     peer::Peer,
     request::{self, Rejection},
@@ -21,7 +21,7 @@ pub struct Handler {
     pub load: Load,
     pub recorder: Recorder,
     limiter: Limiter,
-    extras: Extras,
+    options: ResponseOptions,
     /// Has no permits. It stands in for a connection's hold slots while that has all the held calls that it may.
     no_hold_slots: Arc<Semaphore>,
 }
@@ -37,14 +37,8 @@ pub struct Arrival<'a> {
 }
 
 impl Handler {
-    pub fn new(limiter: Limiter, common: &Common) -> Self {
-        Self {
-            load: Load::new(common.workers),
-            recorder: common.telemetry.recorder(),
-            limiter,
-            extras: common.config.extras.clone(),
-            no_hold_slots: Arc::new(Semaphore::new(0)),
-        }
+    pub fn new(limiter: Limiter, load: Load, recorder: Recorder, options: ResponseOptions) -> Self {
+        Self { load, recorder, limiter, options, no_hold_slots: Arc::new(Semaphore::new(0)) }
     }
 
     /// Must be polled to its end even if the caller has gone, because the limiter may have a charge to undo.
@@ -70,7 +64,7 @@ impl Handler {
                 };
                 self.recorder.record(arrival.begun, &call, &result);
                 let answer = result?;
-                (response::build(&call, &answer, &self.extras), answer.hold)
+                (response::build(&call, &answer, &self.options), answer.hold)
             };
             if let Some(hold) = hold {
                 let _places = load.held.take(&peer.held, places);

@@ -1,11 +1,11 @@
-//! Whether the server should be sent calls. `/healthcheck` and gRPC health give the same verdict.
+//! Whether the server should be sent calls. `/healthcheck` and gRPC health say the same.
 
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering},
 };
 
-use super::HealthConditions;
+use super::config::HealthConditions;
 use crate::{limiter, rules};
 
 pub struct Health {

@@ -1,4 +1,4 @@
-//! How long a connection is kept, and how long a peer may dawdle.
+//! How long a connection is kept, and how long a peer may take.
 
 use std::{cell::Cell, future, time::Duration};
 
@@ -10,8 +10,8 @@ pub const PEER_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection that has been asked to leave is closed once it has had no call for this long.
 pub const LINGER: Duration = Duration::from_secs(1);
 
-/// Sleeps; for ever if the limit is zero.
-pub async fn reach(limit: Duration) {
+/// A limit of zero is none, and is never reached.
+pub async fn sleep_unless_zero(limit: Duration) {
     if limit.is_zero() { future::pending().await } else { sleep(limit).await }
 }
 
@@ -47,7 +47,7 @@ impl Activity {
         let mut quiet = 0;
         while quiet < STEPS {
             let ended = self.ended.get();
-            reach(limit / STEPS).await;
+            sleep_unless_zero(limit / STEPS).await;
             quiet = if self.begun.get() == ended { quiet + 1 } else { 0 };
         }
     }

@@ -1,11 +1,10 @@
 //! Bounds on the calls that one worker has in flight. Past them it sheds calls instead of queueing them.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 
 use prometheus::IntCounter;
-use tracing::warn;
 
-use super::{accept::Occasional, metrics};
+use super::{log::warn_once, metrics};
 use crate::call::Call;
 
 /// Places for calls being decided in the whole process, divided among the workers so that memory does not grow with
@@ -26,7 +25,6 @@ pub struct Load {
     pub held: Pool,
     full: IntCounter,
     abandoned: IntCounter,
-    shedding: RefCell<Occasional>,
 }
 
 impl Load {
@@ -36,7 +34,6 @@ impl Load {
             held: Pool::new(MAX_HELD),
             full: metrics::CALLS_SHED.with_label_values(&["full"]),
             abandoned: metrics::CALLS_SHED.with_label_values(&["abandoned"]),
-            shedding: RefCell::default(),
         }
     }
 
@@ -51,9 +48,7 @@ impl Load {
 
     pub fn count_shed(&self) {
         self.full.inc();
-        if self.shedding.borrow_mut().is_due() {
-            warn!(places = self.deciding.taken.get(), "overloaded: shedding calls");
-        }
+        warn_once!(places = self.deciding.taken.get(), "overloaded: shedding calls");
     }
 }
 

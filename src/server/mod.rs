@@ -1,12 +1,13 @@
 //! Answers gRPC and HTTP calls, on one single-threaded runtime for each core.
 //!
-//! `accept` deals connections out to the `worker`s. There `grpc` or `http` reads a call, and `handler` takes it to the
-//! limiter and back.
+//! `accept` gives each connection to a `worker`. There `grpc` or `http` reads a call, and `handler` takes it to the
+//! limiter and back. `load`, `buffers` and `pace` keep one `peer` from taking what the others need.
 
 mod accept;
 mod buffers;
 mod certificates;
 mod config;
+mod cores;
 mod grpc;
 mod handler;
 mod health;
@@ -14,6 +15,7 @@ mod http;
 mod lifetime;
 mod listener;
 mod load;
+mod log;
 mod metrics;
 mod pace;
 mod peer;
@@ -28,18 +30,15 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use futures_util::future::try_join_all;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tracing::{debug, info};
 
-use self::{
-    accept::{Dealer, Protocol},
-    certificates::Certificates,
-    listener::Listener,
-};
+use self::{accept::Protocol, certificates::Certificates, listener::Listener, worker::Setup};
 pub use self::{
-    config::{Config, Extras, HeaderNames, HealthConditions},
-    grpc::Filter,
+    config::{Config, HeaderNames, HealthConditions, ResponseOptions},
+    grpc::{Filter, HeaderCache, ReadBudget, Transport},
     health::Health,
     http::serve_router,
     listener::bind_tcp,
@@ -50,23 +49,8 @@ use crate::{
 };
 
 pub struct Server {
-    common: Arc<Common>,
+    setup: Arc<Setup>,
     workers: Vec<worker::Handle>,
-}
-
-/// What all workers have in common.
-struct Common {
-    config: Config,
-    workers: usize,
-    limiter: Arc<limiter::Global>,
-    telemetry: Arc<Telemetry>,
-    health: Arc<Health>,
-    certificates: Option<Certificates>,
-    /// Every gRPC service but the rate-limit service itself.
-    routes: tonic::service::Routes,
-    stopping: CancellationToken,
-    /// How long calls in flight may take once `stopping` is cancelled.
-    patience: OnceLock<Duration>,
 }
 
 impl Server {
@@ -84,51 +68,55 @@ impl Server {
         let grpc = Listener::bind(&config.grpc).context("cannot serve gRPC")?;
         let http = Listener::bind(&config.http).context("cannot serve HTTP")?;
         let health = Arc::new(Health::new(config.health, limiter.clone(), rules));
-        let common = Arc::new(Common {
+        let setup = Arc::new(Setup {
             routes: grpc::routes(&health)?,
-            workers: config.threads.map_or_else(worker::default_count, NonZeroUsize::get),
-            config,
+            workers: config.threads.map_or_else(cores::usable, NonZeroUsize::get),
+            config: Arc::new(config),
             limiter,
             telemetry,
             health,
-            certificates,
+            certificates: certificates.map(Arc::new),
             stopping: CancellationToken::new(),
-            patience: OnceLock::new(),
+            grace: OnceLock::new(),
         });
-        let server = Self { workers: worker::start_all(&common).await?, common };
+        debug!(count = setup.workers, "starting workers");
+        let mut server = Self { workers: Vec::new(), setup: setup.clone() };
+        let started = try_join_all((0..setup.workers).map(|index| worker::start(index, setup.clone())));
+        server.workers = started.await.context("cannot start a worker")?;
         for (protocol, listener) in [(Protocol::Grpc, grpc), (Protocol::Http, http)] {
             info!(target: telemetry::START, listener = protocol.name(), address = %listener.address(), "listening");
-            let dealer = Dealer::new(protocol, &server.workers, server.common.config.max_connections);
+            let workers = server.workers.iter().map(|worker| worker.connections.clone()).collect();
+            let accept = accept::run(listener, protocol, workers, setup.config.max_connections);
             // Not on the caller's runtime, where a reload of the rules could keep a probe waiting.
-            server.workers[0].runtime.spawn(dealer.run(listener, server.common.stopping.clone()));
+            server.workers[0].runtime.spawn(setup.stopping.clone().run_until_cancelled_owned(accept));
         }
         Ok(server)
     }
 
-    /// With the real port, if port 0 was asked for.
     pub fn health(&self) -> Arc<Health> {
-        self.common.health.clone()
+        self.setup.health.clone()
     }
 
     /// The first step of a shutdown. Calls are still served, while load balancers take notice.
     pub fn fail_health(&self) {
-        self.common.health.drain();
+        self.setup.health.drain();
     }
 
-    /// Closes the listeners, sends GOAWAY, gives calls in flight at most `patience`, and stops the limiters.
-    pub async fn stop(mut self, patience: Duration) {
+    /// Closes the listeners, sends GOAWAY, gives calls in flight at most `grace`, and stops the limiters.
+    pub async fn stop(mut self, grace: Duration) {
         self.fail_health();
-        self.common.patience.get_or_init(|| patience);
-        self.common.stopping.cancel();
+        self.setup.grace.get_or_init(|| grace);
+        self.setup.stopping.cancel();
         for worker in self.workers.drain(..) {
-            worker.ended().await;
+            // An error says the same: the thread is gone.
+            let _ = worker.ended.await;
         }
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.common.stopping.cancel();
+        self.setup.stopping.cancel();
     }
 }
 
@@ -136,6 +124,6 @@ impl Drop for Server {
 fn raise_file_limit() {
     let most = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }) {
-        tracing::debug!(%error, "cannot raise the limit on open files");
+        debug!(%error, "cannot raise the limit on open files");
     }
 }

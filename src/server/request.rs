@@ -19,6 +19,8 @@ use crate::{
 
 /// The largest body, in bytes.
 pub const MAX_BODY: usize = 1 << 20;
+/// The most that hyper buffers, and so the largest head of an HTTP/1.1 request.
+pub const MAX_HTTP_HEAD: usize = 64 << 10;
 /// The most entries in a call. An empty entry is two bytes on the wire and 64 in memory, so size alone is no bound.
 pub const MAX_ENTRIES: usize = 16_384;
 

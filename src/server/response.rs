@@ -3,7 +3,7 @@
 use prost_types::{Struct, Value, value::Kind};
 use serde_json::{Map, Value as Json, json};
 
-use super::{Extras, HeaderNames};
+use super::config::{HeaderNames, ResponseOptions};
 use crate::{
     call::{Call, Descriptor},
     limit::Keyword,
@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-pub fn build(call: &Call, answer: &Answer, extras: &Extras) -> RateLimitResponse {
+pub fn build(call: &Call, answer: &Answer, options: &ResponseOptions) -> RateLimitResponse {
     // Envoy's headers show the `current_limit` with least remaining, which must not be one that is never enforced.
     let is_shadow = |it: &Status| !it.overridden && answer.rule(it).is_some_and(|rule| rule.shadow_mode);
     let has_enforced = answer.statuses.iter().any(|it| it.reading.is_some() && !is_shadow(it));
@@ -25,9 +25,9 @@ pub fn build(call: &Call, answer: &Answer, extras: &Extras) -> RateLimitResponse
         overall_code: code(answer.refused),
         statuses: answer.statuses.iter().map(|it| status(it, !(has_enforced && is_shadow(it)))).collect(),
         response_headers_to_add: Vec::new(),
-        dynamic_metadata: extras.dynamic_metadata.then(|| to_struct(metadata(call, answer))),
+        dynamic_metadata: options.dynamic_metadata.then(|| to_struct(metadata(call, answer))),
     };
-    if let Some(names) = &extras.headers {
+    if let Some(names) = &options.headers {
         response.response_headers_to_add = headers(&response, answer, names);
     }
     response

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     address::Address,
     admin,
-    server::{self, Extras, HeaderNames, HealthConditions},
+    server::{self, HeaderNames, HealthConditions, ResponseOptions},
     tls,
 };
 
@@ -120,7 +120,7 @@ pub fn server(reader: &mut Reader, store_proven: bool) -> server::Config {
         max_connection_age_grace: reader.get(&GRPC_MAX_CONNECTION_AGE_GRACE),
         max_connections: reader.get(&MAX_CONNECTIONS).0 as usize,
         idle_timeout: reader.get(&IDLE_TIMEOUT),
-        extras: Extras {
+        response: ResponseOptions {
             headers: reader.get(&LIMIT_RESPONSE_HEADERS_ENABLED).then(|| HeaderNames {
                 limit: reader.get(&LIMIT_LIMIT_HEADER).0,
                 remaining: reader.get(&LIMIT_REMAINING_HEADER).0,

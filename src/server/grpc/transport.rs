@@ -1,27 +1,32 @@
 //! The socket as h2 sees it: read only so far in one turn, and through the [`Filter`].
 
 use std::{
+    cell::Cell,
     io,
     mem::MaybeUninit,
     pin::Pin,
+    rc::Rc,
     task::{Context, Poll, ready},
 };
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{Filter, intake::Allowance};
+use super::filter::Filter;
+
+/// How many more bytes may be read. At 0 a read is pending, and no wake-up is arranged for it.
+pub type ReadBudget = Rc<Cell<usize>>;
 
 pub struct Transport<T> {
     io: T,
-    allowance: Allowance,
+    budget: ReadBudget,
     filter: Filter,
     /// The peer is not reading. Then nor do we, since each request would leave an answer in memory.
     write_blocked: bool,
 }
 
 impl<T> Transport<T> {
-    pub fn new(io: T, allowance: Allowance, filter: Filter) -> Self {
-        Self { io, allowance, filter, write_blocked: false }
+    pub fn new(io: T, budget: ReadBudget, filter: Filter) -> Self {
+        Self { io, budget, filter, write_blocked: false }
     }
 }
 
@@ -42,7 +47,7 @@ impl<T: AsyncRead + Unpin> Transport<T> {
 impl<T: AsyncRead + Unpin> AsyncRead for Transport<T> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        if this.allowance.get() == 0 || this.write_blocked {
+        if this.budget.get() == 0 || this.write_blocked {
             return Poll::Pending;
         }
         let start = buf.filled().len();
@@ -62,7 +67,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for Transport<T> {
                 break;
             }
         }
-        this.allowance.update(|left| left.saturating_sub(buf.filled().len() - start));
+        this.budget.update(|left| left.saturating_sub(buf.filled().len() - start));
         Poll::Ready(Ok(()))
     }
 }
@@ -91,7 +96,7 @@ mod tests {
     use futures_util::FutureExt;
     use tokio::io::AsyncReadExt;
 
-    use super::*;
+    use super::{super::filter::HeaderCache, *};
 
     #[test]
     fn the_rest_of_a_header_block_is_not_read_through_a_tiny_buffer() {
@@ -107,7 +112,11 @@ mod tests {
 
         let (preface, headers) = ([0; 24], [0, 0, 200, 1, 4, 0, 0, 0, 1]);
         let input = [&preface[..], &headers, &[0x83; 200]].concat();
-        let mut transport = Transport::new(Socket(&input, 0), Allowance::new(usize::MAX.into()), Filter::default());
+        let mut transport = Transport::new(
+            Socket(&input, 0),
+            ReadBudget::new(usize::MAX.into()),
+            Filter::new(&HeaderCache::<()>::default()),
+        );
         let mut output = vec![0; input.len()];
         for room in output.chunks_mut(preface.len()) {
             transport.read_exact(room).now_or_never().unwrap().unwrap();

@@ -14,9 +14,9 @@ use tokio::sync::Semaphore;
 use tonic::{Status, metadata::GRPC_CONTENT_TYPE};
 
 use super::{
-    Turn,
     codec::{self, may_be_report},
-    head::Head,
+    connection::Batch,
+    headers::CallHeaders,
     stream::{self, Incoming},
 };
 use crate::server::{
@@ -30,34 +30,34 @@ pub fn serve<'a>(
     handler: &'a Handler,
     peer: &'a Peer,
     hold_slots: &'a Arc<Semaphore>,
-    turn: Turn,
-    head: Rc<Head>,
+    batch: Batch,
+    headers: Rc<CallHeaders>,
     body: RecvStream,
     mut respond: SendResponse<Unsent>,
 ) -> LocalBoxFuture<'a, ()> {
     let abandoned =
-        handler.load.is_behind(turn.requests) && respond.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready();
+        handler.load.is_behind(batch.size) && respond.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready();
     // The blocks end each value's life before the next wait, which keeps the future small.
     Box::pin(async move {
         let _busy = peer.activity.begin();
         let message = {
             let answer = {
-                let body = match request::read_body(Incoming(body), &head.headers, peer).await {
+                let body = match request::read_body(Incoming(body), &headers.all, peer).await {
                     Ok(body) if abandoned && !may_be_report(&body) => return handler.load.count_abandoned(),
                     Ok(body) => body,
                     Err(rejection) => return fail(&mut respond, handler.rejected(rejection).into()),
                 };
                 let bytes = body.len();
-                let request = match codec::decode(body, head.compressed) {
+                let request = match codec::decode(body, headers.compressed) {
                     Ok(request) => request,
                     Err(status) => {
                         handler.recorder.reject();
                         return fail(&mut respond, status);
                     }
                 };
-                let begun = handler.recorder.begin(turn.began, &head.headers);
-                let timeout = head.timeout;
-                drop(head);
+                let begun = handler.recorder.begin(batch.arrived, &headers.all);
+                let timeout = headers.timeout;
+                drop(headers);
                 handler.answer(request, Arrival { peer, bytes, begun, timeout, hold_slots: Some(hold_slots) })
             };
             match answer.await {

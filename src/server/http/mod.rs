@@ -3,7 +3,7 @@
 mod json;
 mod router;
 
-use std::{convert::Infallible, pin::pin, rc::Rc};
+use std::{convert::Infallible, pin::pin, rc::Rc, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, StatusCode, header};
@@ -15,86 +15,95 @@ use tokio::{
     select,
     time::sleep,
 };
+use tokio_util::sync::CancellationToken;
 
 pub use self::router::serve_router;
 use super::{
-    handler::Arrival,
+    handler::{Arrival, Handler},
+    health::Health,
     lifetime::{LINGER, PEER_TIMEOUT},
     peer::Peer,
-    request::{self, Rejection},
+    request::{self, MAX_HTTP_HEAD, Rejection},
     response,
-    worker::Worker,
 };
 use crate::{
     limiter,
     proto::rls::{RateLimitResponse, rate_limit_response::Code},
 };
 
-/// The most that hyper buffers, and so the largest request head.
-const MAX_BUFFER: usize = 64 << 10;
-
 type Response = http::Response<Bytes>;
 
-pub async fn serve(worker: &Rc<Worker>, peer: &Rc<Peer>, io: impl AsyncRead + AsyncWrite + Unpin) {
-    let activity = &peer.activity;
-    let service = service_fn(|request| async move {
-        let _busy = activity.begin();
-        Ok::<_, Infallible>(route(worker, peer, request).await.map(|body| Full::new(peer.answers.unsent(body))))
-    });
-    let mut settings = http1::Builder::new();
-    // With `writev` hyper keeps an answer until it is written. Without, it keeps a copy, which would not be counted.
-    settings.max_buf_size(MAX_BUFFER).half_close(true).writev(true);
-    let mut evicted = pin!(peer.answers.evicted());
-    let mut connection = pin!(settings.serve_connection(TokioIo::new(io), service));
-    let idle = async {
+/// One worker's HTTP side.
+pub struct Service {
+    pub handler: Rc<Handler>,
+    pub health: Arc<Health>,
+    pub idle_timeout: Duration,
+    pub stopping: CancellationToken,
+}
+
+impl Service {
+    pub async fn serve(&self, peer: &Rc<Peer>, io: impl AsyncRead + AsyncWrite + Unpin) {
+        let activity = &peer.activity;
+        let service = service_fn(|request| async move {
+            let _busy = activity.begin();
+            Ok::<_, Infallible>(self.route(peer, request).await.map(|body| Full::new(peer.answers.unsent(body))))
+        });
+        let mut settings = http1::Builder::new();
+        // With `writev` hyper keeps an answer until it is written. Without, it keeps a copy, which would not be counted.
+        settings.max_buf_size(MAX_HTTP_HEAD).half_close(true).writev(true);
+        let mut evicted = pin!(peer.answers.evicted());
+        let mut connection = pin!(settings.serve_connection(TokioIo::new(io), service));
+        let idle = async {
+            select! {
+                () = activity.idle_for(self.idle_timeout) => {}
+                true = async { sleep(PEER_TIMEOUT).await; activity.is_unused() } => {}
+            }
+        };
+        // An error is the client's: it went away, or hyper has told it that its request is malformed.
         select! {
-            () = activity.idle_for(worker.common.config.idle_timeout) => {}
-            true = async { sleep(PEER_TIMEOUT).await; activity.is_unused() } => {}
+            biased;
+            _ = connection.as_mut() => return,
+            () = &mut evicted => return,
+            () = idle => {}
+            () = self.stopping.cancelled() => {}
         }
-    };
-    // An error is the client's: it went away, or hyper has told it that its request is malformed.
-    select! {
-        biased;
-        _ = connection.as_mut() => return,
-        () = &mut evicted => return,
-        () = idle => {}
-        () = worker.stopping.cancelled() => {}
+        connection.as_mut().graceful_shutdown();
+        select! {
+            _ = connection => {}
+            () = evicted => {}
+            () = activity.idle_for(LINGER) => {}
+        }
     }
-    connection.as_mut().graceful_shutdown();
-    select! {
-        _ = connection => {}
-        () = evicted => {}
-        () = activity.idle_for(LINGER) => {}
-    }
-}
 
-/// As in the reference, the method does not matter.
-async fn route(worker: &Rc<Worker>, peer: &Rc<Peer>, request: Request<Incoming>) -> Response {
-    match request.uri().path() {
-        "/json" => json_call(worker, peer, request)
-            .await
-            .unwrap_or_else(|rejection| text(status(&rejection), format!("{rejection}\n"))),
-        "/healthcheck" => match worker.common.health.problem() {
-            None => text(StatusCode::OK, "OK"),
-            Some(problem) => text(StatusCode::INTERNAL_SERVER_ERROR, problem),
-        },
-        _ => text(StatusCode::NOT_FOUND, "this port serves /json and /healthcheck\n"),
+    /// As in the reference, the method does not matter.
+    async fn route(&self, peer: &Rc<Peer>, request: Request<Incoming>) -> Response {
+        match request.uri().path() {
+            "/json" => self
+                .json_call(peer, request)
+                .await
+                .unwrap_or_else(|rejection| text(status(&rejection), format!("{rejection}\n"))),
+            "/healthcheck" => match self.health.problem() {
+                None => text(StatusCode::OK, "OK"),
+                Some(problem) => text(StatusCode::INTERNAL_SERVER_ERROR, problem),
+            },
+            _ => text(StatusCode::NOT_FOUND, "this port serves /json and /healthcheck\n"),
+        }
     }
-}
 
-async fn json_call(worker: &Rc<Worker>, peer: &Rc<Peer>, request: Request<Incoming>) -> Result<Response, Rejection> {
-    let handler = &worker.handler;
-    let (head, body) = request.into_parts();
-    let body = request::read_body(body, &head.headers, peer).await.map_err(|it| handler.rejected(it))?;
-    let (begun, bytes) = (handler.recorder.begin(std::time::Instant::now(), &head.headers), body.len());
-    let request = json::decode(&body).map_err(|it| handler.rejected(it))?;
-    // hyper drops this future when the connection fails, and a call must run to its end.
-    let (worker, peer) = (worker.clone(), peer.clone());
-    let call = tokio::task::spawn_local(async move {
-        let arrival = Arrival { peer: &peer, bytes, begun, timeout: None, hold_slots: None };
-        worker.handler.answer(request, arrival).await.map(|answer| answered(&answer))
-    });
-    call.await.unwrap_or_else(|_| Ok(text(StatusCode::INTERNAL_SERVER_ERROR, "the call failed\n")))
+    async fn json_call(&self, peer: &Rc<Peer>, request: Request<Incoming>) -> Result<Response, Rejection> {
+        let handler = &self.handler;
+        let (head, body) = request.into_parts();
+        let body = request::read_body(body, &head.headers, peer).await.map_err(|it| handler.rejected(it))?;
+        let (begun, bytes) = (handler.recorder.begin(std::time::Instant::now(), &head.headers), body.len());
+        let request = json::decode(&body).map_err(|it| handler.rejected(it))?;
+        // hyper drops this future when the connection fails, and a call must run to its end.
+        let (handler, peer) = (handler.clone(), peer.clone());
+        let call = tokio::task::spawn_local(async move {
+            let arrival = Arrival { peer: &peer, bytes, begun, timeout: None, hold_slots: None };
+            handler.answer(request, arrival).await.map(|answer| answered(&answer))
+        });
+        call.await.unwrap_or_else(|_| Ok(text(StatusCode::INTERNAL_SERVER_ERROR, "the call failed\n")))
+    }
 }
 
 fn answered(answer: &RateLimitResponse) -> Response {

@@ -7,8 +7,7 @@ use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use tokio::{net::TcpListener, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::MAX_BUFFER;
-use crate::server::accept::{Occasional, patiently};
+use crate::server::{accept, request::MAX_HTTP_HEAD};
 
 const MAX_CONNECTIONS: usize = 256;
 /// A connection is asked to leave at this age, and closed at twice that, so that no unread answer stays for long.
@@ -18,11 +17,10 @@ const MAX_AGE: Duration = Duration::from_secs(30);
 /// connection makes way, so that idle ones cannot keep out a probe or an operator.
 pub async fn serve_router(listener: TcpListener, router: axum::Router) {
     let mut connections = VecDeque::<AbortOnDropHandle<()>>::new();
-    let mut failing = Occasional::default();
     let mut settings = http1::Builder::new();
-    settings.max_buf_size(MAX_BUFFER);
+    settings.max_buf_size(MAX_HTTP_HEAD);
     loop {
-        let (stream, _) = patiently(|| listener.accept(), &mut failing).await;
+        let (stream, _) = accept::with_retries(|| listener.accept()).await;
         let connection = settings.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
         connections.retain(|task| !task.is_finished());
         if connections.len() == MAX_CONNECTIONS {

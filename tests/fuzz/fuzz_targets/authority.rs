@@ -1,10 +1,10 @@
 //! The authority adapter's output does not depend on how its input is split, and needs no second repair.
 #![no_main]
 
-use sluicegate::server::Filter;
+use sluicegate::server::{Filter, HeaderCache};
 
 fn repair(input: &[u8], read_size: usize) -> Vec<u8> {
-    let (mut repair, mut output) = (Filter::default(), Vec::new());
+    let (mut repair, mut output) = (Filter::new(&HeaderCache::<()>::default()), Vec::new());
     for read in input.chunks(read_size) {
         let mut read = read.to_vec();
         let passed = repair.feed(&mut read);

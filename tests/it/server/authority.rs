@@ -1,7 +1,7 @@
 //! Any `:authority` is served, however it is spelled.
 
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
-use sluicegate::server::Filter;
+use sluicegate::server::{Filter, HeaderCache};
 use tonic::Code;
 
 use super::{
@@ -109,7 +109,7 @@ fn write(blocks: &[Block]) -> Vec<u8> {
 }
 
 fn repair(mut input: &[u8], reads: &[usize]) -> Vec<u8> {
-    let (mut repair, mut output) = (Filter::default(), Vec::new());
+    let (mut repair, mut output) = (Filter::new(&HeaderCache::<()>::default()), Vec::new());
     for &size in reads.iter().cycle() {
         let read = input.split_off(..size.min(input.len())).unwrap();
         let mut read = read.to_vec();

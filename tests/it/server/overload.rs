@@ -97,7 +97,7 @@ async fn connections_past_the_bound_are_closed_at_once() {
     assert_eq!(metrics.sum("sluicegate_connections_refused_total", &grpc), 1.0);
 
     wires.pop();
-    eventually("a free seat", async || server.client().try_call("user=a").await.is_ok()).await;
+    eventually("room for a connection", async || server.client().try_call("user=a").await.is_ok()).await;
 }
 
 #[tokio::test]

@@ -2,9 +2,8 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use super::Stop;
-use crate::server::grpc::FRAME_HEADER;
-
+/// Every frame has a header of this many bytes.
+pub const FRAME_HEADER: usize = 9;
 const MAX_FRAME: usize = 16_384;
 /// More frames for one header block than h2 accepts.
 const MAX_BLOCK_FRAMES: usize = 16;
@@ -17,6 +16,15 @@ const PADDED: u8 = 0x8;
 const PRIORITY: u8 = 0x20;
 /// The bit before a stream's number.
 const RESERVED: u32 = 1 << 31;
+
+/// Why input cannot pass where it is.
+pub enum Stop {
+    Incomplete,
+    /// The header block in the next so many bytes is to be replaced by these frames.
+    Replace(usize, Vec<u8>),
+    /// h2 will end the connection over this.
+    Broken,
+}
 
 pub struct Frame {
     pub length: usize,

@@ -8,13 +8,12 @@ use std::borrow::Cow;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-pub use self::repeats::{Known, is_stand_in};
 use self::{
     authority::Authorities,
-    frame::{Frame, HEADERS, header_block},
+    frame::{Frame, HEADERS, Stop, header_block},
     repeats::{Repeats, STAND_IN},
 };
-use super::FRAME_HEADER;
+pub use self::{frame::FRAME_HEADER, repeats::HeaderCache};
 
 const PREFACE: usize = 24;
 
@@ -30,26 +29,13 @@ pub struct Filter {
     output: BytesMut,
 }
 
-impl Default for Filter {
-    fn default() -> Self {
-        Self::new(Known::default())
-    }
-}
-
-enum Stop {
-    Incomplete,
-    /// The header block in the next so many bytes is to be replaced by these frames.
-    Replace(usize, Vec<u8>),
-    /// h2 will end the connection over this.
-    Broken,
-}
-
 impl Filter {
-    pub(super) fn new(known: Known) -> Self {
+    /// `cache` must see every request that h2 makes of the output.
+    pub fn new<T>(cache: &HeaderCache<T>) -> Self {
         Self {
             skip: PREFACE as u64,
             authorities: Authorities::default(),
-            repeats: Repeats::new(known),
+            repeats: Repeats::new(cache),
             held: Vec::new(),
             output: BytesMut::new(),
         }

@@ -4,10 +4,13 @@
 //! equal headers. So once the connection has kept the headers of such a block, its repeats are replaced by
 //! [`STAND_IN`]. h2 then cannot check a `content-length`, which nothing here relies on.
 //!
-//! h2 hands streams over in order, and blocks are replaced only after their model has been handed over. So a stand-in
+//! h2 hands streams over in order, and blocks are replaced only after their original has been handed over. So a stand-in
 //! always means the headers that the connection kept last, even if h2 has turned other streams away meanwhile.
 
 use std::{cell::Cell, ops::RangeInclusive, rc::Rc};
+
+use h2::RecvStream;
+use http::Request;
 
 /// `POST /` with no authority and no headers, from HPACK's static table. No gRPC client sends that, and one that
 /// did would only repeat its own call.
@@ -16,7 +19,7 @@ pub const STAND_IN: &[u8] = &[0x83, 0x86, 0x84];
 /// The lengths of the blocks whose place a stand-in and its padding can fill.
 const LENGTHS: RangeInclusive<usize> = STAND_IN.len() + 1..=STAND_IN.len() + 256;
 
-pub fn is_stand_in<B>(request: &http::Request<B>) -> bool {
+fn is_stand_in(request: &Request<RecvStream>) -> bool {
     let uri = request.uri();
     request.headers().is_empty()
         && request.method() == http::Method::POST
@@ -24,54 +27,66 @@ pub fn is_stand_in<B>(request: &http::Request<B>) -> bool {
         && uri.path() == "/"
 }
 
-/// Shared by a connection and its filter.
-#[derive(Clone, Default)]
-pub struct Known(Rc<Cell<Model>>);
-
+/// How far the block that may be repeated has got. The filter and the cache both follow it.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Model {
+enum State {
     #[default]
     None,
-    /// The block of this stream may be repeated.
+    /// It is on its way through h2, on this stream.
     Offered(u32),
-    Kept,
+    Cached,
 }
 
-impl Known {
-    /// Whether stand-ins will mean the headers of this stream from now on. If so, the caller must keep them.
-    pub fn adopt(&self, stream: u32) -> bool {
-        let is_offered = self.0.get() == Model::Offered(stream);
-        if is_offered {
-            self.0.set(Model::Kept);
+/// What a connection's stand-ins mean.
+#[derive(Default)]
+pub struct HeaderCache<T> {
+    state: Rc<Cell<State>>,
+    cached: Option<T>,
+}
+
+impl<T: Clone> HeaderCache<T> {
+    /// What `read` makes of the request's headers, or made of those that it repeats. Nothing is cached for `None`.
+    pub fn get_or_read(
+        &mut self,
+        request: &mut Request<RecvStream>,
+        read: impl FnOnce(&mut Request<RecvStream>) -> Option<T>,
+    ) -> Option<T> {
+        if is_stand_in(request) {
+            return self.cached.clone();
         }
-        is_offered
+        let headers = read(request)?;
+        if self.state.get() == State::Offered(request.body().stream_id().as_u32()) {
+            self.state.set(State::Cached);
+            self.cached = Some(headers.clone());
+        }
+        Some(headers)
     }
 }
 
 pub struct Repeats {
-    model: Vec<u8>,
-    known: Known,
+    block: Vec<u8>,
+    state: Rc<Cell<State>>,
     /// A block for this stream or an earlier one holds trailers.
     newest_stream: u32,
 }
 
 impl Repeats {
-    pub fn new(known: Known) -> Self {
-        Self { model: Vec::new(), known, newest_stream: 0 }
+    pub fn new<T>(cache: &HeaderCache<T>) -> Self {
+        Self { block: Vec::new(), state: cache.state.clone(), newest_stream: 0 }
     }
 
     /// Whether the block is to be replaced. Any other must be shown to [`Repeats::saw`].
     pub fn recognise(&mut self, block: &[u8], stream: u32) -> bool {
-        self.known.0.get() == Model::Kept && self.model == block && self.opens(stream)
+        self.state.get() == State::Cached && self.block == block && self.opens(stream)
     }
 
     pub fn saw(&mut self, block: &[u8], stream: u32, changes_table: bool) {
         let is_request = self.opens(stream);
         if changes_table {
-            self.known.0.set(Model::None);
+            self.state.set(State::None);
         } else if is_request && LENGTHS.contains(&block.len()) {
-            block.clone_into(&mut self.model);
-            self.known.0.set(Model::Offered(stream));
+            block.clone_into(&mut self.block);
+            self.state.set(State::Offered(stream));
         }
     }
 

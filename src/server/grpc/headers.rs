@@ -1,49 +1,28 @@
-//! The headers of `ShouldRateLimit` calls, read once for all the calls that repeat them.
+//! The headers of `ShouldRateLimit` calls.
 
 use std::{rc::Rc, time::Duration};
 
 use h2::RecvStream;
 use http::{HeaderMap, HeaderName};
 
-use super::filter::{self, Known};
 use crate::proto::SHOULD_RATE_LIMIT;
 
 static GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 static GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 
-pub struct Head {
-    pub headers: HeaderMap,
+#[derive(Default)]
+pub struct CallHeaders {
+    pub all: HeaderMap,
     pub timeout: Option<Duration>,
     pub compressed: bool,
 }
 
-/// One for each connection.
-pub struct Heads {
-    known: Known,
-    /// What the filter's stand-ins mean.
-    kept: Option<Rc<Head>>,
-}
-
-impl Heads {
-    pub fn new(known: Known) -> Self {
-        Self { known, kept: None }
-    }
-
+impl CallHeaders {
     /// Takes the headers out of a `ShouldRateLimit` request, and leaves any other request alone.
-    pub fn take(&mut self, request: &mut http::Request<RecvStream>) -> Option<Rc<Head>> {
-        if filter::is_stand_in(request) {
-            return self.kept.clone();
-        }
-        if request.uri().path() != SHOULD_RATE_LIMIT {
-            return None;
-        }
-        let headers = std::mem::take(request.headers_mut());
-        let compressed = headers.get(&GRPC_ENCODING).is_some_and(|encoding| encoding != "identity");
-        let head = Rc::new(Head { timeout: timeout(&headers), compressed, headers });
-        if self.known.adopt(request.body().stream_id().as_u32()) {
-            self.kept = Some(head.clone());
-        }
-        Some(head)
+    pub fn take(request: &mut http::Request<RecvStream>) -> Option<Rc<Self>> {
+        let all = (request.uri().path() == SHOULD_RATE_LIMIT).then(|| std::mem::take(request.headers_mut()))?;
+        let compressed = all.get(&GRPC_ENCODING).is_some_and(|encoding| encoding != "identity");
+        Some(Rc::new(Self { timeout: timeout(&all), compressed, all }))
     }
 }
 

@@ -24,12 +24,11 @@ use super::stream::{self, Incoming};
 use crate::{
     proto::{self, rls::rate_limit_service_server::SERVICE_NAME},
     server::{
-        Health,
         buffers::Unsent,
+        health::Health,
         lifetime::PEER_TIMEOUT,
         peer::Peer,
         request::{Rejection, size_in_memory},
-        worker::Worker,
     },
 };
 
@@ -53,11 +52,11 @@ pub fn routes(health: &Arc<Health>) -> Result<Routes> {
         .prepare())
 }
 
-/// A stream that is still open when its connection is `leaving` ends with UNAVAILABLE, so that its client moves on.
+/// A stream that is still open when its connection is `closing` ends with UNAVAILABLE, so that its client moves on.
 pub async fn serve(
-    worker: &Worker,
+    routes: &Routes,
     peer: &Peer,
-    leaving: &CancellationToken,
+    closing: &CancellationToken,
     request: http::Request<RecvStream>,
     mut respond: SendResponse<Unsent>,
 ) {
@@ -66,7 +65,7 @@ pub async fn serve(
     let evicted = select! {
         biased;
         () = peer.requests.evicted() => true,
-        () = answer(worker, peer, leaving, request, &mut respond) => false,
+        () = answer(routes, peer, closing, request, &mut respond) => false,
     };
     if evicted {
         // If the answer has begun this fails, and the stream is reset.
@@ -75,20 +74,20 @@ pub async fn serve(
 }
 
 async fn answer(
-    worker: &Worker,
+    routes: &Routes,
     peer: &Peer,
-    leaving: &CancellationToken,
+    closing: &CancellationToken,
     request: http::Request<RecvStream>,
     respond: &mut SendResponse<Unsent>,
 ) {
-    let response = worker.common.routes.clone().oneshot(request.map(Incoming));
+    let response = routes.clone().oneshot(request.map(Incoming));
     let Ok(Ok(response)) = timeout(PEER_TIMEOUT, response).await else { return };
     // An error means that the caller has gone.
     let _ = if http_body::Body::is_end_stream(response.body()) {
         stream::send(response, respond, &peer.answers).await
     } else {
         let farewell = streams::once(async {
-            leaving.cancelled().await;
+            closing.cancelled().await;
             let (head, ()) = Status::unavailable("the connection is closing").into_http().into_parts();
             Ok(Frame::trailers(head.headers))
         });
