@@ -18,7 +18,7 @@ use tokio_util::{
 };
 use tracing::{info, warn};
 
-use crate::tls::ServerFiles;
+use crate::{panics, tls::ServerFiles};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
@@ -41,7 +41,8 @@ impl Certificates {
     }
 
     pub async fn accept<T: AsyncRead + AsyncWrite + Unpin + Send + 'static>(&self, io: T) -> io::Result<TlsStream<T>> {
-        AbortOnDropHandle::new(self.runtime.spawn(TlsAcceptor::from(self.current.load_full()).accept(io))).await?
+        let handshake = TlsAcceptor::from(self.current.load_full()).accept(io);
+        AbortOnDropHandle::new(self.runtime.spawn(panics::contained(handshake))).await?
     }
 }
 

@@ -36,6 +36,7 @@ use super::{
 };
 use crate::{
     limiter::{self, Limiter},
+    panics,
     telemetry::Telemetry,
 };
 
@@ -108,7 +109,7 @@ async fn run(setup: &Setup, limiter: Limiter, mut incoming: mpsc::UnboundedRecei
         buffers: Buffers::default(),
     });
     while let Some(Some(accepted)) = stopping.run_until_cancelled(incoming.recv()).await {
-        connections.spawn_local(worker.clone().adopt(accepted));
+        connections.spawn_local(panics::contained(worker.clone().adopt(accepted)));
     }
     connections.close();
     if timeout(setup.grace.get().copied().unwrap_or_default(), connections.wait()).await.is_err() {

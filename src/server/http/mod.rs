@@ -27,7 +27,7 @@ use super::{
     response,
 };
 use crate::{
-    limiter,
+    limiter, panics,
     proto::rls::{RateLimitResponse, rate_limit_response::Code},
 };
 
@@ -98,10 +98,10 @@ impl Service {
         let request = json::decode(&body).map_err(|it| handler.rejected(it))?;
         // hyper drops this future when the connection fails, and a call must run to its end.
         let (handler, peer) = (handler.clone(), peer.clone());
-        let call = tokio::task::spawn_local(async move {
+        let call = tokio::task::spawn_local(panics::contained(async move {
             let arrival = Arrival { peer: &peer, bytes, begun, timeout: None, hold_slots: None };
             handler.answer(request, arrival).await.map(|answer| answered(&answer))
-        });
+        }));
         call.await.unwrap_or_else(|_| Ok(text(StatusCode::INTERNAL_SERVER_ERROR, "the call failed\n")))
     }
 }
