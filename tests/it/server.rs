@@ -4,6 +4,7 @@ mod answers;
 mod authority;
 mod bad_calls;
 mod fairness;
+mod filtered;
 mod headers;
 mod health;
 mod hpack;

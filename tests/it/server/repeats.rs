@@ -4,7 +4,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use tonic::Code;
 
 use super::{
-    BUCKETS,
+    BUCKETS, filtered,
     hpack::{Field, Indexing},
     wire::{DATA, END_HEADERS, END_STREAM, Event, HEADERS, Wire, call_headers, framed},
 };
@@ -40,6 +40,17 @@ fn call(wire: &mut Wire, kind: &str, indexing: Indexing) -> Event {
     let block = wire.encoder.block(&fields);
     send(wire, &block);
     end
+}
+
+#[test]
+fn h2_sees_the_same_requests_through_the_filter_and_repeats_are_replaced() {
+    let mut replaced = 0;
+    for seed in 0..1_000 {
+        let mut random = StdRng::seed_from_u64(seed);
+        let choices: Vec<u8> = (0..random.random_range(0..100)).map(|_| random.random()).collect();
+        replaced += filtered::compare(&choices);
+    }
+    assert!(replaced > 2_000, "only {replaced} blocks were replaced, of which 1,000 must be");
 }
 
 #[tokio::test]
