@@ -4,17 +4,17 @@
 ---@type table<integer, Step>
 local algorithms = {}
 
---- Makes a term from the numbers that `Term::numbers` in `src/store/batch.rs` gives.
----@param algorithm integer
----@param plain integer
+--- Makes a term from the numbers that `Term::numbers` in `src/store/term.rs` gives.
+---@param script integer
+---@param encoding integer
 ---@param keep integer
 ---@param veto integer
 ---@param trial integer
+---@param inherit integer
 ---@param last integer
 ---@param cost number
 ---@param receipt number
----@param expires number
----@param patience number
+---@param max_wait number
 ---@param rate number
 ---@param period number
 ---@param capacity number
@@ -22,20 +22,14 @@ local algorithms = {}
 ---@param finish number
 ---@param after number
 ---@return Term
-local function term(algorithm, plain, keep, veto, trial, last, cost, receipt, expires, patience, rate, period, capacity,
+local function term(script, encoding, keep, veto, trial, inherit, last, cost, receipt, max_wait, rate, period, capacity,
                     start, finish, after)
   -- Redis runs the whole script for every batch, so only the algorithms in use are loaded.
-  local step = algorithms[algorithm]
-  if not step then
-    step = algorithm == 1 and require("fixed_window")
-      or algorithm == 2 and require("sliding_window")
-      or algorithm == 3 and require("token_bucket")
-      or require("leaky_bucket")
-    algorithms[algorithm] = step
-  end
+  local step = algorithms[script] or require(script --[[@as string]])
+  algorithms[script] = step
   return {
-    step = step, plain = plain == 1, keep = keep, veto = veto == 1, trial = trial == 1, last = last == 1,
-    cost = cost, receipt = receipt, expires = expires, patience = patience,
+    step = step, plain = encoding == 2, keep = keep, veto = veto == 1, trial = trial == 1, inherit = inherit == 1,
+    last = last == 1, cost = cost, receipt = receipt, max_wait = max_wait,
     rate = rate, period = period, capacity = capacity, start = start, finish = finish, after = after,
   }
 end
@@ -58,7 +52,7 @@ local function take_back(now, terms, steps, first, last, counters, saved, out)
   for i = first, last do
     local n, t, o = steps[2 * i - 1] * 4, terms[steps[2 * i]], 4 * i
     local fits = out[o - 3] % 2 == 1
-    local cost = (t.keep == 1 or (t.keep == 2 and not fits)) and t.cost or 0
+    local cost = (t.keep == 1 or out[o - 3] % 4 == 2) and t.cost or 0
     local _, left, reset, _, whole_at, a, b, c =
       t.step(t, now, cost, true, counters[n - 2], counters[n - 1], counters[n])
     if whole_at then
@@ -72,7 +66,8 @@ end
 
 --- Runs the steps in order. `steps` has a counter's number and a term's number for each. Counter `n` is at
 --- `counters[4n-3]` onwards: when it will be whole (0 until it changes), then its three numbers.
---- Four numbers for each step go to `out`: 1 if it fits plus 2 if it was charged, then left, reset and receipt.
+--- Four numbers for each step go to `out`: a code, then left, reset and receipt. The code is 1 if the cost fits, plus 2
+--- if it was charged, plus 4 times the wait until anything fits, if nothing does now.
 ---@param now number
 ---@param terms Term[]
 ---@param steps integer[]
@@ -89,13 +84,16 @@ local function decide(now, terms, steps, count, counters, out)
     if steps[o] ~= number then
       number = steps[o]
       t = terms[number]
-      step, force, trial, last = t.step, t.keep > 0, t.trial, t.last
-      cost = (t.expires == 0 or now < t.expires) and t.cost or 0
+      step, cost, force, trial, last = t.step, t.cost, t.keep > 0, t.trial, t.last
     end
     local n = steps[o - 1] * 4
     local a, b, c = counters[n - 2], counters[n - 1], counters[n]
     local alone = last and i == first
     if not alone then
+      if t.inherit and i > first and a + b == 0 then
+        local before = steps[o - 3] * 4
+        a, b, c = counters[before - 2], counters[before - 1], counters[before]
+      end
       local s = (i - first + 1) * 4
       saved = saved or {}
       saved[s - 3], saved[s - 2], saved[s - 1], saved[s] = counters[n - 3], a, b, c
@@ -106,8 +104,13 @@ local function decide(now, terms, steps, count, counters, out)
     if whole_at and trial then
       reset = select(3, step(t, now, 0, false, a, b, c))
     elseif whole_at then
-      counters[n - 3], counters[n - 2], counters[n - 1], counters[n] = whole_at, new_a, new_b, new_c
+      a, b, c = new_a, new_b, new_c
+      counters[n - 3], counters[n - 2], counters[n - 1], counters[n] = whole_at, a, b, c
       code = cost > 0 and code + 2 or code
+    end
+    if left <= cost then
+      local room, _, wait = step(t, now, 0, false, a, b, c)
+      code = room and code or code + 4 * math.min(wait, 2 ^ 50)
     end
     o = 2 * o
     out[o - 3] = code
@@ -118,7 +121,7 @@ local function decide(now, terms, steps, count, counters, out)
     if alone then
       first = i + 1
     else
-      refused, tentative = refused or (not fits and t.veto), tentative or (code == 3 and t.keep ~= 1)
+      refused, tentative = refused or (not fits and t.veto), tentative or (code % 4 == 3 and t.keep ~= 1)
       if last then
         if refused and tentative and saved then
           take_back(now, terms, steps, first, i, counters, saved, out)

@@ -24,7 +24,9 @@ return function(term, now, cost, force, ends, used)
   end
 
   local fits = cost <= left and left > 0
-  if cost == 0 or not (fits or force) then
+  -- A cost that is written late is void once its window has ended.
+  local void = cost == 0 or (term.receipt > 0 and term.receipt < finish)
+  if void or not (fits or (force and (term.keep == 1 or left > 0))) then
     return fits, left, ends - now, ends
   end
   used = used + cost

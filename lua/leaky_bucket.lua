@@ -7,7 +7,7 @@ local token_bucket = require("token_bucket")
 local queue = {
   -- How much longer the queue is than the caller can wait.
   too_early = function(term, backlog)
-    return backlog - term.patience
+    return backlog - term.max_wait
   end,
   -- Whether the queue, without this call, ends where its turn began. Any other turn must stay taken, or two calls
   -- would get the same one.

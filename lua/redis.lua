@@ -2,8 +2,8 @@
 --
 -- KEYS     the counters
 -- ARGV[1]  the time (0 for the server's own), then the terms
--- ARGV[2]  two bytes for each step, then one for each counter: 0 for a bucket, 1 for a window, 2 for a plain integer
--- Returns  The time as a double, then a byte and three doubles for each step. The time alone means that a
+-- ARGV[2]  two bytes for each step, then one for each counter: its `Encoding`, as `src/store/term.rs` numbers it
+-- Returns  The time as a double, then four doubles for each step. The time alone means that a
 --          term's window was not the current one, and that nothing was charged.
 --
 -- Redis has no rollback, so nothing is written until everything is decided.
@@ -19,10 +19,9 @@ if now == 0 then
   now = time[1] * 1000000 + time[2]
 end
 
-local TERM, TERM_BYTES = "<BBBBBBdddddddddd", 86
 local terms = {} ---@type Term[]
 for i = 1, (#packed - 8) / TERM_BYTES do
-  local term = driver.term(unpack_bytes(TERM, packed, at + (i - 1) * TERM_BYTES))
+  local term = driver.term(unpack_bytes(TERM_FORMAT, packed, at + (i - 1) * TERM_BYTES))
   if term.finish > 0 and (now < term.start or now >= term.finish) then
     return pack("<d", now)
   end
@@ -30,8 +29,8 @@ for i = 1, (#packed - 8) / TERM_BYTES do
 end
 
 local steps = { ARGV[2]:byte(1, -1) }
-local kinds = #steps - #keys
-local count = kinds / 2
+local encodings = #steps - #keys
+local count = encodings / 2
 
 -- Both have room for a lone call from the start.
 local counters, out = { 0, 0, 0, 0 }, { 0, 0, 0, 0 } ---@type number[], number[]
@@ -39,9 +38,9 @@ local counters, out = { 0, 0, 0, 0 }, { 0, 0, 0, 0 } ---@type number[], number[]
 -- A key of another type reads as absent. That and a value that we cannot have written start afresh, and are replaced.
 local values = call("MGET", unpack(keys))
 for i = 1, #keys do
-  local value, kind, a, b, c = values[i], steps[kinds + i], 0, 0, 0
+  local value, encoding, a, b, c = values[i], steps[encodings + i], 0, 0, 0
   if value then
-    if kind == 2 then
+    if encoding == 2 then
       b = tonumber(value) or -1
     elseif #value == 24 then
       a, b, c = unpack_bytes("<ddd", value)
@@ -50,7 +49,7 @@ for i = 1, #keys do
       a, b, c = 0, 0, 0
     end
     -- The end of a window that is in use, which fixes the key's expiry.
-    values[i] = kind == 1 and b > 0 and a
+    values[i] = encoding == 1 and b > 0 and a
   end
   local n = 4 * i
   counters[n - 3] = 0
@@ -67,7 +66,7 @@ for i = 1, #keys do
   local whole_at = counters[n - 3]
   if whole_at > 0 then
     local a, b = counters[n - 2], counters[n - 1]
-    local value = steps[kinds + i] == 2 and string.format("%d", b) or pack("<ddd", a, b, counters[n])
+    local value = steps[encodings + i] == 2 and string.format("%d", b) or pack("<ddd", a, b, counters[n])
     if a == values[i] and b > 0 then
       call("SET", keys[i], value, "KEEPTTL")
     else
@@ -81,4 +80,4 @@ for i = 1, #keys do
   end
 end
 
-return pack("<d" .. ("Bddd"):rep(count), now, unpack(out, 1, 4 * count))
+return pack("<d" .. ("dddd"):rep(count), now, unpack(out, 1, 4 * count))

@@ -46,7 +46,12 @@ return function(term, now, cost, force, ends, current, previous)
   local left = rate - current - (previous > 0 and carried(previous, finish - now, length) or 0)
   local need = cost > 0 and cost or 1
   local fits = cost < 0 or need <= left
-  if cost > 0 and (fits or force) then
+  if cost > 0 and term.receipt > 0 and term.receipt < finish then
+    -- A cost that is written late counts in its own window, unless that no longer weighs.
+    changed = term.receipt == start
+    previous = changed and math.min(previous + cost, 2 ^ 53) or previous
+    fits = true
+  elseif cost > 0 and (fits or force) then
     current, changed = current + cost, true
     current = current < 2 ^ 53 and current or 2 ^ 53
   end

@@ -72,15 +72,25 @@ local function give_back(term, tokens, at, whole, part, queue)
 end
 
 ---@type Step
-return function(term, now, cost, force, at, whole, part, queue)
+local function step(term, now, cost, force, at, whole, part, queue)
   -- The debt is one further bucket at most, also when the limit has been lowered since.
   local capacity = term.capacity
   local most = capacity < 2 ^ 52 and 2 * capacity or 2 ^ 53
-  if whole >= most then
-    whole, part = most, 0
+  -- Only a call that passes writes that down, so what was used under a higher limit is still there if it returns.
+  if whole > most and cost < 0 then
+    whole = math.max(whole + cost, 0)
+    local _, left, reset, whole_at = step(term, now, 0, false, at, whole, 0, queue)
+    return true, left, reset, whole_at, whole_at, at, whole, 0
+  elseif whole >= most then
+    whole, part, force = most, 0, force and whole == most
   end
   -- After the clock steps back, the bucket stands still until the clock has caught up.
   if now > at then
+    if cost > 0 and term.receipt > 0 then
+      -- A cost that is written late has been refilling for as long as the bucket was full without it.
+      local full_for = now - math.max(term.receipt, at + time_for(term, whole, part))
+      cost = full_for > 0 and math.max(cost - muldiv(full_for, term.rate, 0, term.period), 0) or cost
+    end
     if whole + part > 0 then
       whole, part = restore(term, whole, part, now - at)
     end
@@ -121,3 +131,5 @@ return function(term, now, cost, force, at, whole, part, queue)
   end
   return fits, left, reset, at + turn
 end
+
+return step

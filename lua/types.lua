@@ -5,14 +5,14 @@
 ---@class Term
 ---@field step Step The algorithm.
 ---@field plain boolean The counter is a plain integer whose key names its window.
----@field keep integer What becomes of the cost if the call is refused: 0 given back, 1 kept, 2 kept if it did not fit.
+---@field keep integer What becomes of the cost if the call is refused: 0 given back, 1 kept, 2 kept if it closes a window.
 ---@field veto boolean If the cost does not fit, the call is refused.
 ---@field trial boolean Nothing is charged, even if it fits.
+---@field inherit boolean A new counter starts from that of the step before.
 ---@field last boolean The call ends with this step.
 ---@field cost number 0 only looks. Below 0, it is given back.
----@field receipt number Above 0: the cost is given back only as far as the charge with this receipt still weighs.
----@field expires number Above 0: from this time on, the cost is void.
----@field patience number The longest that the caller can wait for its turn.
+---@field receipt number Above 0: the cost is an earlier one, and is charged or given back only as far as it still weighs.
+---@field max_wait number The longest that the caller can wait for its turn.
 ---@field rate number
 ---@field period number
 ---@field capacity number
@@ -33,6 +33,10 @@
 ---@class Queue
 ---@field too_early fun(term: Term, backlog: number): number
 ---@field is_last fun(term: Term, at: number, backlog: number): boolean
+
+--- How `src/store/term.rs` packs a term for Redis.
+---@type string, integer
+TERM_FORMAT, TERM_BYTES = "", 0
 
 --- What Redis gives a script.
 ---@type string[]

@@ -5,6 +5,7 @@ pub mod admin;
 pub mod app;
 pub mod background;
 pub mod bench;
+mod bounded;
 pub mod call;
 pub mod cli;
 pub mod client;

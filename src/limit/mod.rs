@@ -1,15 +1,20 @@
 //! What a limit is: the vocabulary that rules, the limiter and the stores share.
 
+mod algorithm;
 mod window;
 
 use std::{fmt, sync::Arc};
 
+pub use algorithm::Algorithm;
 pub use window::{Bounds, Micros, SECOND, Unit, Window, Zone};
 
 /// Lua counts in doubles, which are exact up to here. Costs and times are capped at it.
 pub const MAX_EXACT: u64 = 1 << 53;
 /// The largest rate or burst, so that a capped cost fits none.
 pub const MAX_LIMIT: u64 = MAX_EXACT - 1;
+
+/// Follows the identity in the key of an override's own bucket. Part of the stored format.
+pub const OVERRIDE_SUFFIX: &[u8] = b"+override";
 
 /// A word from a fixed list, as rule files and settings spell it.
 pub trait Keyword: Copy + PartialEq + 'static {
@@ -23,30 +28,6 @@ pub trait Keyword: Copy + PartialEq + 'static {
     fn from_word(word: &str) -> Option<Self> {
         Self::WORDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(word.trim())).map(|(_, value)| *value)
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Algorithm {
-    #[default]
-    FixedWindow,
-    SlidingWindow,
-    TokenBucket,
-    LeakyBucket,
-}
-
-impl Algorithm {
-    pub fn is_bucket(self) -> bool {
-        matches!(self, Self::TokenBucket | Self::LeakyBucket)
-    }
-}
-
-impl Keyword for Algorithm {
-    const WORDS: &'static [(&'static str, Self)] = &[
-        ("fixed_window", Self::FixedWindow),
-        ("sliding_window", Self::SlidingWindow),
-        ("token_bucket", Self::TokenBucket),
-        ("leaky_bucket", Self::LeakyBucket),
-    ];
 }
 
 /// Whether a refused call still spends a counter.
@@ -123,7 +104,7 @@ impl Limit {
     /// Appends what tells this limit's counter from the others of its descriptor, such as `f10m` or
     /// `s1d@Asia/Shanghai`. The size is left out, so that changing it keeps what was used. Part of the stored format.
     pub fn write_identity(&self, out: &mut Vec<u8>) {
-        out.push(self.algorithm.word().as_bytes()[0]);
+        out.push(self.algorithm.letter());
         self.window.write_identity(self.algorithm.is_bucket(), out);
     }
 
@@ -136,8 +117,8 @@ impl Limit {
 
     /// A limit of some size with this identity.
     pub fn from_identity(identity: &[u8], rate: u64) -> Option<Self> {
-        let (letter, window) = str::from_utf8(identity).ok()?.split_at_checked(1)?;
-        let &(_, algorithm) = Algorithm::WORDS.iter().find(|(word, _)| word.starts_with(letter))?;
+        let (letter, window) = identity.strip_suffix(OVERRIDE_SUFFIX).unwrap_or(identity).split_first()?;
+        let (algorithm, window) = (Algorithm::from_letter(*letter)?, str::from_utf8(window).ok()?);
         Some(Self { algorithm, ..Self::new(rate, Window::from_identity(window)?) })
     }
 }

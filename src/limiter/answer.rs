@@ -44,7 +44,7 @@ pub struct Hold {
     /// The time from the store's decision to the call's turn.
     pub wait: Duration,
     pub(super) until: Instant,
-    pub(super) _slot: Option<OwnedSemaphorePermit>,
+    pub(super) _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Hold {
@@ -58,7 +58,7 @@ impl Hold {
 pub struct Status {
     /// The id of the rule that matched. With an override there may be none.
     pub rule: Option<usize>,
-    /// The caller's override stood in for the rule.
+    /// The caller's override stood in for the rule's limits, or for one of them.
     pub overridden: bool,
     /// An `unlimited` rule matched, or an `exempt` one lifted this descriptor's limits.
     pub unlimited: bool,
@@ -72,6 +72,15 @@ pub struct Status {
     pub cost: u64,
     /// Absent if no limit applied, or if its counter was not read.
     pub reading: Option<Reading>,
+    /// The descriptor's other limits that were read.
+    pub other_readings: Vec<Reading>,
+}
+
+impl Status {
+    /// Each limit of the descriptor that was read, first the one that the status shows.
+    pub fn readings(&self) -> impl Iterator<Item = &Reading> + Clone {
+        self.reading.iter().chain(&self.other_readings)
+    }
 }
 
 /// The state of the limit that a status shows.

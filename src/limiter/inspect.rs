@@ -6,7 +6,10 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use ipnet::IpNet;
 
-use super::{Error, Limiter, Options, plan::Plan};
+use super::{
+    Error, Limiter, Options,
+    plan::{Check, Plan},
+};
 use crate::{
     call::{Call, Descriptor, Entry},
     limit::{Limit, MAX_LIMIT, Micros},
@@ -32,8 +35,8 @@ pub fn planned_counters(
     let mut plan = Plan::default();
     plan.resolve(call, rules, options, keys)?;
     let mut planned = vec![Vec::new(); call.descriptors.len()];
-    for (Op { counter, .. }, check) in plan.ops.into_iter().zip(plan.checks) {
-        planned[check.descriptor].push(PlannedCounter { key: counter.key_at(now), limit: counter.limit });
+    for Check { op: Op { counter, .. }, descriptor, .. } in plan.checks.into_iter().filter(Check::is_limit) {
+        planned[descriptor].push(PlannedCounter { key: counter.key_at(now), limit: counter.limit });
     }
     Ok(planned)
 }
@@ -73,19 +76,19 @@ struct Found {
 impl Limiter {
     /// The counters of a descriptor, one for each of its limits.
     pub async fn counters(&self, domain: &Bytes, descriptor: &Descriptor) -> Result<Vec<CounterState>, Error> {
-        let rules = self.0.global.rules().ok_or(Error::NoRules)?;
+        let rules = self.global().rules().ok_or(Error::NoRules)?;
         self.look(self.find(&rules, domain, descriptor)?).await
     }
 
     /// Makes a descriptor's counters whole, and returns them as they were.
     pub async fn reset(&self, domain: &Bytes, descriptor: &Descriptor) -> Result<Vec<CounterState>, Error> {
-        let rules = self.0.global.rules().ok_or(Error::NoRules)?;
+        let rules = self.global().rules().ok_or(Error::NoRules)?;
         self.reset_found(self.find(&rules, domain, descriptor)?).await
     }
 
     /// As [`Limiter::reset`], for a key from a list. A key that is not a counter's is left alone.
     pub async fn reset_key(&self, key: &Bytes) -> Result<Vec<CounterState>, Error> {
-        let rules = self.0.global.rules().ok_or(Error::NoRules)?;
+        let rules = self.global().rules().ok_or(Error::NoRules)?;
         let found = self.recognise(&Catalogue::new(&rules), key);
         self.reset_found(found.into_iter().collect()).await
     }
@@ -94,14 +97,14 @@ impl Limiter {
         let refund = |found: &Found| Op::new(found.counter.clone(), Action::Refund(u64::MAX));
         let refunds: Vec<_> = found.iter().map(refund).collect();
         let before = self.look(found).await?;
-        self.0.give_back(&refunds).await.into_iter().try_for_each(|result| result.map(drop).map_err(Error::Store))?;
-        Ok(before)
+        let failure = self.background.run(refunds).await.iter().find_map(Op::failure).cloned();
+        failure.map_or(Ok(before), |failure| Err(Error::Store(failure)))
     }
 
     /// The counters in use among about `count` of the store's keys, of one domain or of all.
     pub async fn list(&self, domain: Option<&[u8]>, cursor: Cursor, count: usize) -> Result<CounterPage, Error> {
-        let rules = self.0.global.rules().ok_or(Error::NoRules)?;
-        let page = self.0.store.scan(cursor, count.max(1)).await.map_err(Error::Store)?;
+        let rules = self.global().rules().ok_or(Error::NoRules)?;
+        let page = self.background.store.scan(cursor, count.max(1)).await.map_err(Error::Store)?;
         let catalogue = Catalogue::new(&rules);
         let found = page.keys.iter().filter_map(|key| self.recognise(&catalogue, key));
         let found = found.filter(|found| domain.is_none_or(|domain| found.domain == domain)).collect();
@@ -113,19 +116,19 @@ impl Limiter {
     fn find(&self, rules: &Rules, domain: &Bytes, descriptor: &Descriptor) -> Result<Vec<Found>, Error> {
         let call = Call { domain: domain.clone(), descriptors: vec![descriptor.clone()], hits_addend: 0 };
         let mut plan = Plan::default();
-        plan.resolve(&call, rules, &self.0.global.options, self.0.global.keys())?;
+        plan.resolve(&call, rules, &self.global().options, self.global().keys())?;
         let found = |Op { counter, .. }| Found {
             domain: domain.clone(),
             descriptor: descriptor.clone(),
             counter,
             limit_is_known: true,
         };
-        Ok(plan.ops.into_iter().map(found).collect())
+        Ok(plan.checks.into_iter().filter(Check::is_limit).map(|check| found(check.op)).collect())
     }
 
     async fn look(&self, found: Vec<Found>) -> Result<Vec<CounterState>, Error> {
         let looks: Vec<_> = found.iter().map(|it| Op::new(it.counter.clone(), Action::LOOK)).collect();
-        let outcomes = self.0.store.run_all(&looks).await;
+        let outcomes = self.background.store.run_all(&looks).await;
         let states = found.into_iter().zip(outcomes).map(|(found, outcome)| {
             let Found { domain, descriptor, counter, limit_is_known } = found;
             let outcome = outcome.map_err(Error::Store)?;
@@ -146,12 +149,12 @@ impl Limiter {
 
     /// The counter of this descriptor that has this key, if there is one.
     fn find_key(&self, rules: &Rules, domain: &Bytes, descriptor: &Descriptor, key: &Bytes) -> Option<Found> {
-        let now = self.0.store.now();
+        let now = self.background.store.now();
         self.find(rules, domain, descriptor).ok()?.into_iter().find(|found| found.counter.key_at(now) == key)
     }
 
     fn recognise(&self, catalogue: &Catalogue<'_>, key: &Bytes) -> Option<Found> {
-        let Some(Parsed { domain, entries, identity }) = self.0.global.keys().parse(key) else {
+        let Some(Parsed { domain, entries, identity }) = self.global().keys().parse(key) else {
             return self.recognise_shared(catalogue, key);
         };
         let shown = entries.iter().map(|(key, part)| {
@@ -191,10 +194,10 @@ impl Limiter {
 
     /// The reference's keys cannot be taken apart without knowing the entries' keys, so each rule's are tried.
     fn recognise_shared(&self, catalogue: &Catalogue<'_>, key: &Bytes) -> Option<Found> {
-        if !self.0.global.options.share_reference_counters {
+        if !self.global().options.share_reference_counters {
             return None;
         }
-        let text = key.strip_prefix(self.0.global.keys().prefix().as_bytes())?;
+        let text = key.strip_prefix(self.global().keys().prefix().as_bytes())?;
         let text = &text[..memchr::memrchr(b'_', text)?];
         catalogue.shapes().keys().find_map(|(domain, keys)| {
             let separator = |key: &[u8]| [b"_", key, b"_"].concat();

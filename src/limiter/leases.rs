@@ -11,13 +11,13 @@ use smallvec::SmallVec;
 use tokio::time::{self, Instant};
 
 use super::{
-    Inner,
+    background::Background,
     metrics::METRICS,
-    plan::{Plan, Source},
+    plan::{Check, Plan, Source},
 };
 use crate::{
     limit::{Algorithm, Micros},
-    store::{Action, Counter, Op, Outcome, Slot, Take},
+    store::{Action, Counter, Op, Outcome, Take},
 };
 
 /// Demand is measured over this time, and a block is as much as was asked for in it.
@@ -33,8 +33,8 @@ const MIN_CALLS: u64 = 4;
 /// The most counters whose demand a thread measures.
 const MAX_COUNTERS: usize = 10_000;
 
-#[derive(Default)]
-pub struct Leases(Mutex<State>);
+#[derive(Clone, Default)]
+pub struct Leases(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
@@ -66,21 +66,24 @@ struct Block {
 
 impl Leases {
     /// Answers those ops of a call that a block covers, and fetches blocks as demand needs them.
-    pub fn draw(&self, plan: &mut Plan, now: Instant, limiter: &Arc<Inner>) {
-        let mut state = self.0.lock();
-        for ((op, slot), check) in plan.ops.iter().zip(&mut plan.slots).zip(&mut plan.checks) {
-            let (counter, Action::Take(Take { cost: cost @ 1.., .. })) = (&op.counter, op.action) else { continue };
-            if !counter.limit.lease || counter.limit.algorithm == Algorithm::LeakyBucket || !counter.has_short_key() {
+    pub fn draw(&self, plan: &mut Plan, background: &Arc<Background>) {
+        let (mut state, now) = (self.0.lock(), Instant::now());
+        for Check { op, source, .. } in &mut plan.checks {
+            let (counter, Action::Take(Take { cost: cost @ 1.., inherit: false, .. })) = (&op.counter, op.action)
+            else {
+                continue;
+            };
+            if !counter.limit.lease || counter.limit.algorithm == Algorithm::LeakyBucket {
                 continue;
             }
             let Some(lease) = state.lease(counter, now) else { continue };
             if let Some((id, outcome)) = lease.spend(cost, now) {
-                (*slot, check.source) = (Slot::Done(outcome), Source::Lease(id));
+                (op.result, *source) = (Some(Ok(outcome)), Source::Lease(id));
                 METRICS.leased.inc();
             }
-            if let Some(size) = lease.wanted(cost, now).filter(|_| !limiter.stopping.is_cancelled()) {
+            if let Some(size) = lease.wanted(cost, now).filter(|_| !background.stopping.is_cancelled()) {
                 lease.fetching = true;
-                limiter.chores.spawn(hold_block(limiter.clone(), counter.clone(), size));
+                background.spawn(hold_block(self.clone(), background.clone(), counter.clone(), size));
             }
         }
     }
@@ -155,14 +158,14 @@ impl Lease {
 }
 
 /// Charges a block, offers it for its life, and returns what is left of it.
-async fn hold_block(limiter: Arc<Inner>, counter: Counter, size: u64) {
+async fn hold_block(leases: Leases, background: Arc<Background>, counter: Counter, size: u64) {
     let asked = Instant::now();
     let take = [Op::new(counter, Action::Take(Take::new(size)))];
-    let outcome = limiter.store.run_all(&take).await.remove(0).ok();
+    let outcome = background.store.run_all(&take).await.remove(0).ok();
     let [Op { counter, .. }] = take;
 
     let (id, ends, receipt) = {
-        let mut state = limiter.leases.0.lock();
+        let mut state = leases.0.lock();
         state.last_block += 1;
         let id = state.last_block;
         let lease = state.counters.get_mut(&counter.key).expect("a lease stays while it is in use");
@@ -181,14 +184,14 @@ async fn hold_block(limiter: Arc<Inner>, counter: Counter, size: u64) {
         (id, ends, outcome.receipt)
     };
 
-    limiter.stopping.run_until_cancelled(time::sleep_until(ends)).await;
+    background.stopping.run_until_cancelled(time::sleep_until(ends)).await;
     let cost = {
-        let mut state = limiter.leases.0.lock();
+        let mut state = leases.0.lock();
         let blocks = &mut state.counters.get_mut(&counter.key).expect("a lease stays while it is in use").blocks;
         let index = blocks.iter().position(|block| block.id == id).expect("only this task removes its block");
         blocks.remove(index).tokens
     };
     if cost > 0 {
-        limiter.give_back(&[Op::new(counter, Action::Undo { cost, receipt })]).await;
+        background.run(vec![Op::new(counter, Action::Undo { cost, receipt })]).await;
     }
 }

@@ -14,7 +14,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::register().exp
 pub struct Metrics {
     pub remembered: IntCounter,
     pub leased: IntCounter,
-    pub owed: IntGauge,
+    pub unwritten: IntGauge,
     pub usage_expired: Counter,
     pub usage_overflow: Counter,
     pub usage_uncertain: Counter,
@@ -39,9 +39,9 @@ impl Metrics {
                 "Calls refused from memory, without asking Redis."
             )?,
             leased: register_int_counter!("sluicegate_leased_charges_total", "Charges made from a leased block.")?,
-            owed: register_int_gauge!(
+            unwritten: register_int_gauge!(
                 "sluicegate_usage_owed_counters",
-                "Counters with reported usage that waits for Redis."
+                "Counters with cost that waits to be written to Redis."
             )?,
             usage_expired: dropped.with_label_values(&["expired"]),
             usage_overflow: dropped.with_label_values(&["overflow"]),

@@ -1,134 +1,208 @@
-//! A short memory of refused counters, so that a flood from a blocked caller does not reach Redis.
+//! The counters that this replica last saw spent.
+//!
+//! While Redis is well, a fresh refusal answers the same call again, so that a blocked flood does not reach Redis.
+//! While it is slow or away, any refusal stands until its counter could pass.
 
 use std::{
     hash::BuildHasher,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use foldhash::HashMap;
-use parking_lot::Mutex;
-
-use super::plan::Plan;
 use crate::{
-    limit::Micros,
-    store::{Action, Keep, Op, Outcome, Slot, Take},
+    bounded::{BoundedMap, Evictable, worth_of_use},
+    limit::{Algorithm, Micros, SECOND},
+    store::{Action, Format, Keep, Op, Outcome, Take},
 };
 
-/// Everything is forgotten at each multiple of this. Refused callers are then looked up together, in a few scripts.
-const PERIOD: Micros = 100_000;
-const SHARDS: usize = 64;
-const SHARD_SIZE: usize = 256;
-/// Nothing is learnt from a larger call, since each of its keys is compared with all the others.
-const MAX_OPS: usize = 128;
+const MAX_COUNTERS: usize = 100_000;
+/// A refusal answers for Redis for this long after it was asked for, which bounds the delay of a reset elsewhere.
+const FRESH: Micros = 100_000;
+/// One that is used is looked up again once it is this old.
+const REFRESH_AFTER: Micros = 25_000;
+/// Redis is slow if that takes this long, and then the refusal goes on answering.
+const SLOW: Micros = 5_000;
+/// So it does for this long after Redis left a call for it unanswered.
+const AFTER_TIMEOUT: Micros = SECOND;
 
 pub struct Refusals {
-    shards: Box<[Shard; SHARDS]>,
-    hasher: foldhash::quality::RandomState,
-    /// The latest period with a refusal. In any other, calls take no lock here.
-    period: AtomicU64,
-}
-
-#[derive(Default)]
-struct Shard(Mutex<Memory>);
-
-#[derive(Default)]
-struct Memory {
-    period: u64,
-    refusals: HashMap<Box<[u8]>, Refusal>,
-    /// When something was last given back. A refusal that was asked for before then may be out of date.
-    forgot_at: Micros,
+    counters: BoundedMap<Refusal>,
+    /// No refusal lasts longer. From then on, calls take no lock here.
+    last_end: AtomicU64,
+    /// When something was last given back, by a hash of the key. A refusal asked for before then may be out of date.
+    given_back: Box<[AtomicU64; 256]>,
+    hasher: foldhash::fast::RandomState,
 }
 
 struct Refusal {
-    /// The rate and capacity. Under any others the call might pass.
+    /// The rate and capacity. Under any larger ones the call might pass.
     size: (u64, u64),
-    take: Take,
+    /// The cost that was refused, or 0 if the counter was only seen to be spent, and that call's wait for a turn.
+    cost: u64,
+    max_wait: Micros,
+    /// Its `left` is what was left after the op.
     outcome: Outcome,
     /// When the call was asked, which is before the store decided it.
     asked: Micros,
+    /// Until then it answers for Redis.
+    fresh_until: Micros,
+    refresh: Refresh,
+    /// No check awaited a report of usage. See [`super::usage`].
+    was_price: bool,
+    /// How many calls it has refused.
+    hits: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Refresh {
+    Idle,
+    Listed,
+    Sent(Micros),
+}
+
+/// What is known of an op before the store is asked.
+pub enum Recalled {
+    Nothing,
+    /// The counter was spent, but only the store can say whether this op is refused.
+    Doubtful,
+    Refused {
+        outcome: Outcome,
+        was_price: bool,
+        /// The caller is to have this op run soon, with [`Refusals::refreshing`].
+        refresh: Option<Action>,
+    },
 }
 
 impl Default for Refusals {
     fn default() -> Self {
-        let shards = Box::new(std::array::from_fn(|_| Shard::default()));
-        Self { shards, hasher: Default::default(), period: AtomicU64::new(0) }
+        let given_back = Box::new(std::array::from_fn(|_| AtomicU64::new(0)));
+        Self {
+            counters: BoundedMap::new(MAX_COUNTERS),
+            last_end: AtomicU64::new(0),
+            given_back,
+            hasher: Default::default(),
+        }
     }
 }
 
 impl Refusals {
-    fn shard(&self, key: &[u8]) -> &Mutex<Memory> {
-        &self.shards[self.hasher.hash_one(key) as usize % SHARDS].0
+    fn with<T>(&self, op: &Op, now: Micros, work: impl FnOnce(&mut Refusal) -> T) -> Option<T> {
+        if now >= self.last_end.load(Relaxed) {
+            return None;
+        }
+        let key = op.counter.short_key();
+        self.counters.shard(&key).lock().get(&key, now).map(work)
     }
 
-    /// Fills in the refusals that still hold and returns true, if there are any and the call would charge nothing.
-    pub fn recall(&self, plan: &mut Plan, now: Micros) -> bool {
-        let charges_nothing =
-            |op: &Op| matches!(op.action, Action::Take(take) if take.keep == Keep::Never || take.cost == 0);
-        if self.period.load(Ordering::Relaxed) != now / PERIOD || !plan.ops.iter().all(charges_nothing) {
-            return false;
-        }
-        let mut any = false;
-        for (op, slot) in plan.ops.iter().zip(&mut plan.slots) {
-            if let Some(outcome) = self.recall_one(op, now) {
-                (*slot, any) = (Slot::Done(outcome), true);
+    /// `may_be_stale` lets a refusal answer beyond its 100 ms while Redis is slow.
+    pub fn recall(&self, op: &Op, take: Take, now: Micros, may_be_stale: bool) -> Recalled {
+        let recalled = self.with(op, now, |refusal| {
+            let is_slow = matches!(refusal.refresh, Refresh::Sent(at) if now >= at + SLOW);
+            let age = now.checked_sub(refusal.asked)?;
+            let is_fresh = now < refusal.fresh_until && (age < FRESH || may_be_stale) || is_slow && may_be_stale;
+            // Another cost would be refused with another wait, or not at all. A fixed window has only one wait.
+            let left = refusal.outcome.left;
+            let same_cost = match op.counter.limit.algorithm {
+                Algorithm::FixedWindow => left <= 0 || take.cost > left.unsigned_abs() && take.keep != Keep::IfClosing,
+                _ => take.cost.max(1) == refusal.cost && (take.cost > 0 || left <= 0),
+            };
+            let same = same_cost && refusal.size == op.counter.limit.size() && take.max_wait == refusal.max_wait;
+            let outcome = refusal.after(age, refusal.outcome.reset).filter(|_| is_fresh && same)?;
+            let is_due = refusal.refresh == Refresh::Idle && age >= REFRESH_AFTER;
+            if is_due {
+                refusal.refresh = Refresh::Listed;
             }
-        }
-        any
+            let trial = Take { trial: true, max_wait: take.max_wait, ..Take::new(take.cost) };
+            Some(Recalled::Refused {
+                outcome,
+                was_price: refusal.was_price,
+                refresh: is_due.then_some(Action::Take(trial)),
+            })
+        });
+        recalled.map_or(Recalled::Nothing, |recalled| recalled.unwrap_or(Recalled::Doubtful))
     }
 
-    fn recall_one(&self, Op { counter, action, .. }: &Op, now: Micros) -> Option<Outcome> {
-        let Action::Take(take @ Take { veto: true, .. }) = action else { return None };
-        let memory = self.shard(&counter.key).lock();
-        let refusal = memory.refusals.get(&counter.key[..]).filter(|_| memory.period == now / PERIOD)?;
-        let wait = refusal.outcome.reset.checked_sub(now.checked_sub(refusal.asked)?).filter(|wait| *wait > 0)?;
-        // Another cost would be refused with another wait, or not at all.
-        let same = refusal.size == counter.limit.size()
-            && take.cost.max(1) == refusal.take.cost.max(1)
-            && take.patience == refusal.take.patience
-            && (take.cost > 0 || refusal.outcome.left <= 0);
-        same.then_some(Outcome { reset: wait, charged: false, ..refusal.outcome })
+    pub fn refreshing(&self, op: &Op, now: Micros) {
+        self.with(op, now, |refusal| refusal.refresh = Refresh::Sent(now));
     }
 
-    /// Notes the store's answers to a call that was asked at `asked`.
-    pub fn learn(&self, plan: &Plan, asked: Micros, now: impl Fn() -> Micros) {
-        for (Op { counter, action, .. }, slot) in plan.ops.iter().zip(&plan.slots) {
-            let key = &counter.key;
-            match (*action, slot) {
-                (Action::Take(take), Slot::Done(outcome @ Outcome { fits: false, .. })) => {
-                    // A counter that is in the call twice may have been refused because of the call itself.
-                    let is_alone = || plan.ops.iter().filter(|op| op.counter.key == key).count() == 1;
-                    if counter.has_short_key() && plan.ops.len() <= MAX_OPS && is_alone() {
-                        let size = counter.limit.size();
-                        self.remember(key, Refusal { size, take, outcome: *outcome, asked });
-                    }
-                }
-                (Action::Take(_), _) => {}
-                _ => self.forget(key, now()),
+    /// The outcome of an op that the store has not decided, if the counter cannot have room for it yet.
+    pub fn last_known(&self, op: &Op, take: Take, now: Micros) -> Option<Outcome> {
+        self.with(op, now, |refusal| {
+            let (size, age) = (op.counter.limit.size(), now.checked_sub(refusal.asked)?);
+            if size.0 > refusal.size.0 || size.1 > refusal.size.1 {
+                return None;
             }
-        }
+            let costs_as_much = refusal.cost > 0 && take.cost >= refusal.cost && take.max_wait <= refusal.max_wait;
+            let outcome =
+                refusal.after(age, if costs_as_much { refusal.outcome.reset } else { refusal.outcome.spent_for })?;
+            if op.failure().is_some_and(|failure| failure.maybe_charged) {
+                refusal.fresh_until = now + AFTER_TIMEOUT;
+            }
+            Some(outcome)
+        })?
     }
 
-    fn remember(&self, key: &[u8], refusal: Refusal) {
-        let period = refusal.asked / PERIOD;
-        let mut memory = self.shard(key).lock();
-        if refusal.asked <= memory.forgot_at && memory.forgot_at - refusal.asked < 100 * PERIOD
-            || period + 1 == memory.period
-        {
+    /// Notes the result of an op that was asked at `asked`.
+    pub fn learn(&self, op: &Op, asked: Micros, now: Micros) {
+        if op.counter.format == Format::Marks {
             return;
         }
-        if memory.period != period {
-            memory.period = period;
-            memory.refusals.clear();
-            self.period.store(period, Ordering::Relaxed);
-        }
-        if memory.refusals.len() < SHARD_SIZE {
-            memory.refusals.insert(key.into(), refusal);
-        }
+        let key = op.counter.short_key();
+        let given_back = &self.given_back[usize::from(self.hasher.hash_one(&key) as u8)];
+        let (take, outcome) = match (op.action, op.outcome()) {
+            (Action::Refund(_) | Action::Undo { .. }, _) if op.failure().is_none_or(|it| it.maybe_charged) => {
+                given_back.store(now, Relaxed);
+                return self.counters.shard(&key).lock().remove(&key);
+            }
+            (_, None) => return self.with(op, now, |refusal| refusal.refresh = Refresh::Idle).unwrap_or_default(),
+            (Action::Take(take), Some(outcome)) if !outcome.fits => (Some(take), *outcome),
+            (_, Some(outcome)) if outcome.spent_for > 0 => (None, Outcome { reset: outcome.spent_for, ..*outcome }),
+            _ if now < self.last_end.load(Relaxed) => return self.counters.shard(&key).lock().remove(&key),
+            _ => return,
+        };
+        let mut shard = self.counters.shard(&key).lock();
+        let known = shard.get(&key, now);
+        let is_current = take.is_some() && !(asked..=now).contains(&given_back.load(Relaxed));
+        let trusted = known.as_ref().map_or(0, |known| known.fresh_until.min(now + AFTER_TIMEOUT));
+        let refusal = Refusal {
+            size: op.counter.limit.size(),
+            cost: take.map_or(0, |take| take.cost.max(1)),
+            max_wait: take.map_or(0, |take| take.max_wait),
+            outcome: Outcome { left: op.left_after().unwrap_or_default(), ..outcome },
+            asked,
+            fresh_until: if is_current { trusted.max(asked + FRESH) } else { 0 },
+            refresh: Refresh::Idle,
+            was_price: known.as_ref().is_some_and(|known| known.was_price),
+            hits: known.map_or(0, |known| known.hits.saturating_add(1)),
+        };
+        self.last_end.fetch_max(refusal.expires(), Relaxed);
+        shard.insert(&key, refusal, now);
     }
 
-    pub fn forget(&self, key: &[u8], now: Micros) {
-        let mut memory = self.shard(key).lock();
-        memory.refusals.remove(key);
-        memory.forgot_at = now;
+    /// Notes whether the stated cost that a counter has just refused was a price.
+    pub fn learn_cost(&self, op: &Op, was_price: bool, now: Micros) {
+        self.with(op, now, |refusal| refusal.was_price = was_price);
+    }
+}
+
+impl Refusal {
+    /// Its outcome at some age, unless the wait is over.
+    fn after(&mut self, age: Micros, wait: Micros) -> Option<Outcome> {
+        let reset = wait.checked_sub(age).filter(|wait| *wait > 0)?;
+        self.hits = self.hits.saturating_add(1);
+        Some(Outcome { fits: false, charged: false, reset, ..self.outcome })
+    }
+}
+
+impl Evictable for Refusal {
+    fn expires(&self) -> Micros {
+        self.asked + self.outcome.reset.max(self.outcome.spent_for)
+    }
+
+    /// A caller that keeps trying matters more than any number that were refused once.
+    fn worth(&self) -> f32 {
+        let capacity = self.size.1;
+        worth_of_use(capacity.saturating_sub_signed(self.outcome.left), capacity)
+            + (self.hits.min(1_000) + 1).ilog2() as f32
     }
 }

@@ -3,91 +3,17 @@
 use bytes::Bytes;
 use indexmap::IndexSet;
 
-use super::{Action, Format, Keep, Op, Outcome, Take};
-use crate::limit::{Algorithm, Bounds, MAX_EXACT, Micros};
+use super::{
+    Outcome,
+    term::{Step, Term},
+};
+use crate::limit::{MAX_EXACT, Micros};
 
 /// The most steps in a script. It keeps one under a millisecond, and lets a byte number its keys and terms.
 pub const MAX_STEPS: usize = 255;
 
 /// The size of a step's outcome in a reply.
-const STEP_BYTES: usize = 25;
-
-/// An op without its key. Most steps of a batch have one of a few terms.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Term {
-    flags: [u8; 6],
-    amounts: [f64; 10],
-}
-
-impl Term {
-    const LAST: usize = 5;
-
-    /// How `lua/redis.lua` stores the counter.
-    fn kind(&self) -> u8 {
-        match self.flags {
-            [_, 1, ..] => 2,
-            [1 | 2, ..] => 1,
-            _ => 0,
-        }
-    }
-
-    /// The arguments of `term` in the driver.
-    pub fn numbers(&self) -> impl Iterator<Item = f64> {
-        self.flags.into_iter().map(f64::from).chain(self.amounts)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Step {
-    pub key: Bytes,
-    term: Term,
-}
-
-impl Step {
-    /// Lua has no calendar, so a window that needs one gets its edges here, around the store's estimated time.
-    pub fn new(op: &Op, now: impl FnOnce() -> Micros) -> Self {
-        let Op { counter, action, .. } = op;
-        let plain = counter.format == Format::Reference;
-        let limit = &counter.limit;
-        let (key, bounds) = if plain {
-            let now = now();
-            (counter.key_at(now), limit.window.regular_bounds(now))
-        } else if limit.algorithm.is_bucket() || limit.window.is_regular() {
-            (counter.key.clone(), Bounds::default())
-        } else {
-            (counter.key.clone(), limit.window.bounds(now()))
-        };
-
-        let give_back = |cost| Take { keep: Keep::Always, ..Take::new(cost) };
-        let (take, sign, receipt) = match *action {
-            Action::Take(take) => (take, 1.0, 0),
-            Action::Refund(cost) => (give_back(cost), -1.0, 0),
-            Action::Undo { cost, receipt } => (give_back(cost), -1.0, receipt),
-        };
-        let algorithm = match limit.algorithm {
-            Algorithm::FixedWindow => 1,
-            Algorithm::SlidingWindow => 2,
-            Algorithm::TokenBucket => 3,
-            Algorithm::LeakyBucket => 4,
-        };
-        let mut amounts = [
-            take.cost.min(MAX_EXACT),
-            receipt,
-            take.expires.unwrap_or(0),
-            take.patience,
-            limit.rate,
-            limit.window.period(),
-            limit.capacity(),
-            bounds.start,
-            bounds.end,
-            bounds.next_end,
-        ]
-        .map(|amount| amount as f64);
-        amounts[0] *= sign;
-        let flags = [algorithm, plain.into(), take.keep as u8, take.veto.into(), take.trial.into(), 0];
-        Self { key, term: Term { flags, amounts } }
-    }
-}
+const STEP_BYTES: usize = 32;
 
 /// Calls that one run of a script decides.
 #[derive(Debug, Default)]
@@ -97,7 +23,7 @@ pub struct Batch {
     /// For each step, the numbers of its key and its term, from 1.
     pub steps: Vec<[u8; 2]>,
     /// One for each key.
-    kinds: Vec<u8>,
+    encodings: Vec<u8>,
 }
 
 impl Batch {
@@ -107,7 +33,7 @@ impl Batch {
             keys: IndexSet::with_capacity_and_hasher(steps, Default::default()),
             terms: Vec::new(),
             steps: Vec::with_capacity(steps),
-            kinds: Vec::with_capacity(steps),
+            encodings: Vec::with_capacity(steps),
         }
     }
 
@@ -119,10 +45,10 @@ impl Batch {
     pub fn push(&mut self, call: impl ExactSizeIterator<Item = Step>) {
         let last = call.len() - 1;
         for (i, Step { key, mut term }) in call.enumerate() {
-            term.flags[Term::LAST] = (i == last).into();
+            term.last |= i == last;
             let (key, new) = self.keys.insert_full(key);
             if new {
-                self.kinds.push(term.kind());
+                self.encodings.push(term.encoding as u8);
             }
             let term = self.terms.iter().rposition(|known| *known == term).unwrap_or_else(|| {
                 self.terms.push(term);
@@ -136,18 +62,15 @@ impl Batch {
         self.keys.clear();
         self.terms.clear();
         self.steps.clear();
-        self.kinds.clear();
+        self.encodings.clear();
     }
 
     /// `ARGV` for `lua/redis.lua`. Without a time, the script asks the server.
     pub fn arguments(&self, now: Option<Micros>) -> [Bytes; 2] {
-        let mut terms = Vec::with_capacity(8 + self.terms.len() * size_of::<Term>());
+        let mut terms = Vec::with_capacity(8 + self.terms.len() * Term::BYTES);
         terms.extend((now.unwrap_or(0) as f64).to_le_bytes());
-        for term in &self.terms {
-            terms.extend(term.flags);
-            terms.extend_from_slice(term.amounts.map(f64::to_le_bytes).as_flattened());
-        }
-        [terms.into(), [self.steps.as_flattened(), &self.kinds].concat().into()]
+        self.terms.iter().for_each(|term| term.write(&mut terms));
+        [terms.into(), [self.steps.as_flattened(), &self.encodings].concat().into()]
     }
 }
 
@@ -168,9 +91,8 @@ impl Reply {
             return None;
         }
         let now = now as Micros;
-        let read = |[code, numbers @ ..]: &[u8; STEP_BYTES]| {
-            let number = |i: usize| f64::from_le_bytes(numbers.as_chunks().0[i]);
-            outcome(now, [(*code).into(), number(0), number(1), number(2)])
+        let read = |numbers: &[u8; STEP_BYTES]| {
+            outcome(now, [0, 1, 2, 3].map(|i| f64::from_le_bytes(numbers.as_chunks().0[i])))
         };
         match rest.as_chunks() {
             ([], []) => Some(Self::Stale(now)),
@@ -183,12 +105,13 @@ impl Reply {
 /// Reads the driver's four numbers for a step.
 pub fn outcome(now: Micros, [code, left, reset, receipt]: [f64; 4]) -> Outcome {
     let time = |time: f64| (time as Micros).min(MAX_EXACT);
-    let code = code as u8;
+    let code = code as u64;
     Outcome {
         fits: code & 1 != 0,
         charged: code & 2 != 0,
         left: left as i64,
         reset: time(reset),
+        spent_for: (code >> 2).min(MAX_EXACT),
         receipt: time(receipt),
         now,
     }

@@ -141,17 +141,26 @@ impl KeySpace {
 
     /// The tag comes from the stem alone, so that all the limits of a descriptor are decided in one script.
     pub fn key(&self, stem: &Stem, limit: &Limit) -> Bytes {
+        self.key_ending(stem, |key| limit.write_identity(key))
+    }
+
+    /// The key for something else that is kept about a descriptor. No limit's identity may be spelt like `name`.
+    pub fn named_key(&self, stem: &Stem, name: &str) -> Bytes {
+        self.key_ending(stem, |key| key.extend_from_slice(name.as_bytes()))
+    }
+
+    fn key_ending(&self, stem: &Stem, end: impl FnOnce(&mut Vec<u8>)) -> Bytes {
         let head = &self.heads[usize::from(redis_keyslot(&stem.text)) % self.heads.len()];
         let mut key = Vec::with_capacity(head.len() + stem.text.len() + 8);
         key.extend_from_slice(head.as_bytes());
         key.extend_from_slice(&stem.text);
         key.push(b':');
-        limit.write_identity(&mut key);
+        end(&mut key);
         key.into()
     }
 
     /// The reference's key, up to its window's start.
-    pub fn shared_key<'a>(&self, domain: &'a [u8], entries: impl Iterator<Item = [&'a [u8]; 2]>) -> Bytes {
+    pub fn reference_key<'a>(&self, domain: &'a [u8], entries: impl Iterator<Item = [&'a [u8]; 2]>) -> Bytes {
         let mut key = self.prefix.as_bytes().to_vec();
         for word in [domain].into_iter().chain(entries.flatten()) {
             key.extend_from_slice(word);

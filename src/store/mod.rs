@@ -10,8 +10,10 @@ mod metrics;
 mod op;
 pub mod redis;
 mod script;
+mod term;
 
 use std::{
+    borrow::{Borrow, BorrowMut},
     future,
     sync::{Arc, LazyLock},
     time::Duration,
@@ -26,8 +28,8 @@ pub use self::{
     clock::{Clock, ManualClock},
     config::{Config, MAX_HASH_TAGS},
     failure::{Failure, FailureKind},
-    keys::{KeySpace, Parsed, Part, Stem},
-    op::{Action, Counter, Format, Keep, Op, Outcome, Slot, Take},
+    keys::{KeySpace, Parsed, Part, Stem, hashed},
+    op::{Action, Counter, Format, Keep, Op, Outcome, Take},
 };
 use self::{embedded::Embedded, redis::Backend};
 use crate::limit::Micros;
@@ -133,6 +135,10 @@ impl Store {
         }
     }
 
+    pub fn global(&self) -> &Global {
+        &self.global
+    }
+
     /// An estimate of the store's time.
     pub fn now(&self) -> Micros {
         self.global.backends.first().map_or_else(|| self.global.clock.now(), |backend| backend.now())
@@ -144,26 +150,19 @@ impl Store {
     }
 
     /// Whether [`Store::run`] would decide these ops together, as far as is known now.
-    pub fn is_one_script(&self, ops: &[Op]) -> bool {
+    pub fn is_one_script(&self, ops: &[impl Borrow<Op>]) -> bool {
         self.redis.as_ref().map_or(ops.len() <= batch::MAX_STEPS, |redis| redis.is_one_script(ops))
     }
 
-    /// Runs the ops of one call, in order, and fills every pending slot by the deadline. They start before any poll.
+    /// Runs the pending ops of one call, in order, and gives each its result by the deadline. They start before any poll.
     ///
     /// Ops that one script can reach are decided together, and a veto there gives back the others' charges. Charges
     /// made in other scripts are the caller's to undo. No op is applied twice.
-    pub fn run<'a>(&'a self, ops: &'a [Op], slots: &'a mut [Slot], deadline: Deadline) -> impl Future<Output = ()> {
+    pub fn run<'a>(&'a self, ops: &'a mut [impl BorrowMut<Op>], deadline: Deadline) -> impl Future<Output = ()> {
         match &self.redis {
-            Some(redis) => Either::Left(async move {
-                let mut pending: Vec<_> =
-                    ops.iter().zip(&*slots).filter(|it| it.1.is_pending()).map(|it| it.0.clone()).collect();
-                redis.run(&mut pending, deadline).await;
-                for (slot, op) in slots.iter_mut().filter(|slot| slot.is_pending()).zip(pending) {
-                    *slot = op.result.map_or(Slot::Pending, |result| result.map_or_else(Slot::Failed, Slot::Done));
-                }
-            }),
+            Some(redis) => Either::Left(redis.run(ops, deadline)),
             None => {
-                self.run_locally(ops, slots);
+                self.run_locally(ops);
                 Either::Right(future::ready(()))
             }
         }
@@ -171,19 +170,14 @@ impl Store {
 
     /// As [`Store::run`], for ops that no call is waiting on.
     pub async fn run_all(&self, ops: &[Op]) -> Vec<Result<Outcome, Failure>> {
-        let mut slots = vec![Slot::Pending; ops.len()];
-        self.run(ops, &mut slots, Deadline::none()).await;
-        let results = slots.into_iter().map(|slot| match slot {
-            Slot::Done(outcome) => Ok(outcome),
-            Slot::Failed(failure) => Err(failure),
-            Slot::Pending => unreachable!("every slot is filled"),
-        });
-        results.collect()
+        let mut ops = ops.to_vec();
+        self.run(&mut ops, Deadline::none()).await;
+        ops.into_iter().map(|op| op.result.expect("every op gets a result")).collect()
     }
 
     /// As [`Store::run`], in the embedded store even if there is a Redis.
-    pub fn run_locally(&self, ops: &[Op], slots: &mut [Slot]) {
-        self.global.embedded.run(ops, slots);
+    pub fn run_locally(&self, ops: &mut [impl BorrowMut<Op>]) {
+        self.global.embedded.run(ops);
     }
 
     /// Looks at about `count` keys. Those that change meanwhile may be missed or listed twice.

@@ -1,9 +1,11 @@
 //! What a store is asked, and what it answers.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 
 use super::Failure;
-use crate::limit::{Limit, MAX_EXACT, Micros};
+use crate::limit::{Algorithm, Bounds, Limit, MAX_EXACT, MAX_LIMIT, Micros, Window};
 
 #[derive(Clone, Debug)]
 pub struct Counter {
@@ -19,6 +21,8 @@ pub enum Format {
     Native,
     /// With the reference's key, integer value and window edges.
     Reference,
+    /// It counts marks that one call leaves for a later one, and limits nothing. See `lua/marks.lua`.
+    Marks,
 }
 
 impl Counter {
@@ -26,37 +30,58 @@ impl Counter {
         Self { key, limit, format: Format::Native }
     }
 
+    /// Marks that last for a window's length.
+    pub fn marks(key: Bytes, life: Window) -> Self {
+        Self { key, limit: Limit::new(MAX_LIMIT, life), format: Format::Marks }
+    }
+
+    /// Marks about this counter, under a key that ends in their name.
+    pub fn with_marks(&self, name: &str, life: Window) -> Self {
+        Self::marks([&self.key[..], b":", name.as_bytes()].concat().into(), life)
+    }
+
+    /// The edges of its window around some time.
+    pub fn bounds(&self, now: Micros) -> Bounds {
+        match self.format {
+            Format::Reference => self.limit.window.regular_bounds(now),
+            _ => self.limit.window.bounds(now),
+        }
+    }
+
     /// The key in use at some time.
     pub fn key_at(&self, now: Micros) -> Bytes {
         if self.format != Format::Reference {
             return self.key.clone();
         }
-        let start = self.limit.window.regular_bounds(now).start / crate::limit::SECOND;
+        let start = self.bounds(now).start / crate::limit::SECOND;
         [&self.key[..], itoa::Buffer::new().format(start).as_bytes()].concat().into()
     }
 
-    /// Until when a cost from `now` matters: to its window's end, or until a bucket has regained it.
+    /// What [`Action::Record`] needs to know of a cost from `now`: its window's end or, without windows, that time.
+    pub fn receipt_at(&self, now: Micros) -> Micros {
+        if self.has_windows() { self.bounds(now).end } else { now }
+    }
+
+    pub fn has_windows(&self) -> bool {
+        self.format != Format::Marks && !self.limit.algorithm.is_bucket()
+    }
+
+    /// Until when a cost from `now` matters: as long as its window does, or until a bucket has regained it.
     pub fn weighs_until(&self, cost: u64, now: Micros) -> Micros {
-        let (limit, window) = (&self.limit, &self.limit.window);
-        match limit.algorithm.is_bucket() {
-            true => {
+        let limit = &self.limit;
+        match limit.algorithm {
+            _ if !self.has_windows() => {
                 let periods = cost.min(2 * limit.capacity()).div_ceil(limit.rate.max(1)).max(1);
-                now.saturating_add(periods.saturating_mul(window.period())).min(MAX_EXACT)
+                now.saturating_add(periods.saturating_mul(limit.window.period())).min(MAX_EXACT)
             }
-            false if self.format == Format::Reference => window.regular_bounds(now).end,
-            false => window.bounds(now).end,
+            Algorithm::SlidingWindow => self.bounds(now).next_end,
+            _ => self.bounds(now).end,
         }
     }
 
-    /// Whether the key may be kept in memory. A shared one is as long as the caller makes it.
-    pub fn has_short_key(&self) -> bool {
-        self.key.len() <= 1_024
-    }
-
-    /// The same counter under a short key, for a store that nobody else reads.
-    pub fn with_short_key(&self) -> Self {
-        let key = if self.has_short_key() { self.key.clone() } else { super::keys::hashed(&self.key) };
-        Self { key, ..self.clone() }
+    /// A key of bounded size, for what a replica keeps about the counter in its own memory.
+    pub fn short_key(&self) -> Cow<'_, [u8]> {
+        if self.key.len() <= 200 { Cow::Borrowed(&self.key) } else { Cow::Owned(super::keys::hashed(&self.key).into()) }
     }
 }
 
@@ -81,6 +106,17 @@ impl Op {
         self.result.as_ref()?.as_ref().ok()
     }
 
+    /// What is left after this op. Negative if the counter is overdrawn.
+    pub fn left_after(&self) -> Option<i64> {
+        let outcome = self.outcome()?;
+        Some(match self.action {
+            Action::Take(Take { cost, .. }) | Action::Record { cost, .. } if outcome.charged => {
+                outcome.left.saturating_sub_unsigned(cost)
+            }
+            _ => outcome.left,
+        })
+    }
+
     pub fn failure(&self) -> Option<&Failure> {
         self.result.as_ref()?.as_ref().err()
     }
@@ -89,6 +125,12 @@ impl Op {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
     Take(Take),
+    /// Charges a cost from an earlier time whether or not it fits, as far as it still weighs. The receipt is from
+    /// [`Counter::receipt_at`].
+    Record {
+        cost: u64,
+        receipt: Micros,
+    },
     Refund(u64),
     /// Gives back a charge, or part of one, as far as it still weighs. Void in any other window.
     Undo {
@@ -110,16 +152,16 @@ pub struct Take {
     pub veto: bool,
     /// Only find out whether the cost fits.
     pub trial: bool,
+    /// If the counter is new, it starts from the count of the op before this one.
+    pub inherit: bool,
     /// The longest that the caller can wait for a leaky bucket.
-    pub patience: Micros,
-    /// From this time on, the cost is void.
-    pub expires: Option<Micros>,
+    pub max_wait: Micros,
 }
 
 impl Take {
     /// Charges the cost if it fits, with no effect on other counters.
     pub const fn new(cost: u64) -> Self {
-        Self { cost, keep: Keep::Never, veto: false, trial: false, patience: 0, expires: None }
+        Self { cost, keep: Keep::Never, veto: false, trial: false, inherit: false, max_wait: 0 }
     }
 }
 
@@ -128,8 +170,8 @@ impl Take {
 pub enum Keep {
     Never = 0,
     Always = 1,
-    /// Only if this counter is itself over.
-    IfOver = 2,
+    /// Only if it closes a fixed window: it does not fit, but something was left.
+    IfClosing = 2,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -140,30 +182,10 @@ pub struct Outcome {
     pub left: i64,
     /// The time until the cost would fit or, if it does, until the counter is whole.
     pub reset: Micros,
+    /// The time until even a cost of 1 would fit, after this op. 0 if it would now.
+    pub spent_for: Micros,
     /// What an undo must name: a window's end, or the call's turn in a bucket.
     pub receipt: Micros,
     /// The store's time.
     pub now: Micros,
-}
-
-/// Where the result of an op goes.
-#[derive(Clone, Debug, Default)]
-pub enum Slot {
-    #[default]
-    Pending,
-    Done(Outcome),
-    Failed(Failure),
-}
-
-impl Slot {
-    pub fn outcome(&self) -> Option<&Outcome> {
-        match self {
-            Self::Done(outcome) => Some(outcome),
-            _ => None,
-        }
-    }
-
-    pub fn is_pending(&self) -> bool {
-        matches!(self, Self::Pending)
-    }
 }

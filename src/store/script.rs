@@ -1,21 +1,25 @@
 //! The files in `lua/`, joined into one chunk for each host.
 
-/// Redis has no `require`, so this defines one in which each file is a branch. A file costs nothing until it is
-/// asked for.
-macro_rules! chunk {
-    ($host:literal) => {
-        chunk!($host, "driver", "fixed_window", "sliding_window", "token_bucket", "leaky_bucket", "muldiv")
-    };
-    ($host:literal, $($module:literal),+) => {
-        concat!(
-            "local function require(name)\n",
-            $("if name == '", $module, "' then\n", include_str!(concat!("../../lua/", $module, ".lua")), "end\n",)+
-            "end\n",
-            include_str!(concat!("../../lua/", $host, ".lua")),
-        )
-    };
-}
+use std::sync::LazyLock;
 
-pub const REDIS: &str = chunk!("redis");
-pub const EMBEDDED: &str = chunk!("embedded");
+use super::term::{MARKS, Term};
+use crate::limit::{Algorithm, Keyword};
+
+pub static REDIS: LazyLock<String> =
+    LazyLock::new(|| Term::lua_constants() + &chunk(include_str!("../../lua/redis.lua")));
+pub static EMBEDDED: LazyLock<String> = LazyLock::new(|| chunk(include_str!("../../lua/embedded.lua")));
 pub const CLAIM: &str = include_str!("../../lua/claim.lua");
+
+/// Redis has no `require`, so this defines one in which each file is a branch, found by its name or its number. A file
+/// costs nothing until it is asked for.
+fn chunk(host: &str) -> String {
+    let named = |name: &str, source| format!("if name == '{name}' then\n{source}end\n");
+    let numbered =
+        |number: u8, name: &str, source| format!("if name == {number} or name == '{name}' then\n{source}end\n");
+    let mut chunk = String::from("local function require(name)\n");
+    chunk += &named("driver", include_str!("../../lua/driver.lua"));
+    chunk.extend(Algorithm::all().map(|it| numbered(it.number(), it.word(), it.script())));
+    chunk += &numbered(MARKS, "marks", include_str!("../../lua/marks.lua"));
+    chunk += &named("muldiv", include_str!("../../lua/muldiv.lua"));
+    chunk + "error('no such script: ' .. name)\nend\n" + host
+}

@@ -1,7 +1,9 @@
 //! Requests through a real Envoy.
 
+mod charging;
 mod limits;
 mod outages;
+mod refusals;
 mod transports;
 
 use serde_json::Value;

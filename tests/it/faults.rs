@@ -8,6 +8,7 @@ mod keys;
 mod outages;
 mod panics;
 mod policies;
+mod refusals;
 mod rewriter;
 mod sentinel;
 mod servers;

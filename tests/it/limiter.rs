@@ -12,8 +12,12 @@ macro_rules! cases {
 mod buckets;
 mod charging;
 mod counting;
+mod eviction;
+mod excess;
 mod inspection;
 mod model;
+mod overrides;
+mod prices;
 mod properties;
 mod redis;
 mod rig;
@@ -29,7 +33,9 @@ type Case = (&'static str, fn(Backend) -> LocalBoxFuture<'static, ()>);
 /// Runs every case, and names those that fail.
 async fn suite(topology: Option<Topology>) {
     let mut failed = Vec::new();
-    for (name, case) in [counting::CASES, charging::CASES, buckets::CASES, inspection::CASES].concat() {
+    for (name, case) in
+        [counting::CASES, charging::CASES, prices::CASES, overrides::CASES, buckets::CASES, inspection::CASES].concat()
+    {
         let case = case(Backend::new(topology.clone(), name));
         if std::panic::AssertUnwindSafe(case).catch_unwind().await.is_err() {
             failed.push(name);

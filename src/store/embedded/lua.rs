@@ -4,15 +4,18 @@ use std::cell::RefCell;
 
 use mlua::{Function, Lua, LuaOptions, StdLib, Table, Variadic};
 
-use super::shard::{Change, State};
 use crate::{
     limit::Micros,
     store::{
         Outcome,
-        batch::{self, Batch, Term},
+        batch::{self, Batch},
         script,
+        term::Term,
     },
 };
+
+/// An algorithm's three numbers.
+pub type State = [f64; 3];
 
 /// The scripts are ours and do only arithmetic on numbers, so only a lack of memory can fail them.
 const SOUND: &str = "the embedded scripts run";
@@ -39,7 +42,7 @@ pub struct Interpreter {
 impl Interpreter {
     fn new() -> mlua::Result<Self> {
         let lua = Lua::new_with(StdLib::MATH, LuaOptions::default())?;
-        let host: Table = lua.load(script::EMBEDDED).set_name("embedded").eval()?;
+        let host: Table = lua.load(&*script::EMBEDDED).set_name("embedded").eval()?;
         Ok(Self {
             batch: Batch::default(),
             defined: Vec::new(),
@@ -86,9 +89,10 @@ impl Interpreter {
         batch::outcome(now, four(&self.out, step))
     }
 
-    pub fn change(&self, key: usize) -> Option<Change> {
+    /// A key's new state, and when it will be whole.
+    pub fn change(&self, key: usize) -> Option<(State, Micros)> {
         let [whole_at, a, b, c] = four(&self.counters, key);
-        (whole_at > 0.0).then_some(Change { state: [a, b, c], whole_at: whole_at as Micros })
+        (whole_at > 0.0).then_some(([a, b, c], whole_at as Micros))
     }
 }
 

@@ -1,94 +1,118 @@
 //! The store inside the process: the same scripts, over a bounded map.
 
 mod lua;
-mod shard;
 
-use std::hash::BuildHasher;
-
-use bytes::Bytes;
-use parking_lot::Mutex;
-use smallvec::SmallVec;
-
-use self::shard::{Shard, State};
-use super::{
-    Action, Clock, Op, Slot,
-    batch::{MAX_STEPS, Step},
+use std::{
+    borrow::BorrowMut,
+    sync::atomic::{AtomicU64, Ordering},
 };
 
-/// Enough that threads seldom meet, and that growing one shard is too short to notice.
-const MAX_SHARDS: usize = 256;
-/// Smaller shards would evict long before the store is full.
-const MIN_SHARD_SIZE: usize = 4_000;
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use self::lua::State;
+use super::{Clock, Op, batch::MAX_STEPS, metrics::METRICS, term::Step};
+use crate::{
+    bounded::{BoundedMap, Evictable, Room, worth_of_use},
+    limit::{Micros, SECOND},
+};
+
+/// Evictions are news again when there were none for this long.
+const EVICTIONS_QUIET: Micros = 60 * SECOND;
 
 pub struct Embedded {
-    shards: Box<[Mutex<Shard>]>,
-    hasher: foldhash::quality::RandomState,
+    counters: BoundedMap<Entry>,
     clock: Clock,
+    last_eviction: AtomicU64,
+}
+
+struct Entry {
+    state: State,
+    expires: Micros,
+    worth: f32,
+}
+
+impl Evictable for Entry {
+    fn expires(&self) -> Micros {
+        self.expires
+    }
+
+    fn worth(&self) -> f32 {
+        self.worth
+    }
 }
 
 impl Embedded {
     pub fn new(max_counters: usize, clock: Clock) -> Self {
-        let count = (max_counters / MIN_SHARD_SIZE).clamp(1, MAX_SHARDS);
-        let size = |shard| max_counters / count + usize::from(shard < max_counters % count);
-        let shards = (0..count).map(|shard| Mutex::new(Shard::new(size(shard)))).collect();
-        Self { shards, hasher: Default::default(), clock }
+        Self { counters: BoundedMap::new(max_counters), clock, last_eviction: AtomicU64::new(0) }
     }
 
-    /// Fills the pending slots. Up to [`MAX_STEPS`] ops are decided atomically.
-    pub fn run(&self, ops: &[Op], slots: &mut [Slot]) {
-        for (ops, slots) in ops.chunks(MAX_STEPS).zip(slots.chunks_mut(MAX_STEPS)) {
-            let pending: SmallVec<[usize; 4]> = (0..ops.len()).filter(|&i| slots[i].is_pending()).collect();
-            if !pending.is_empty() {
-                self.run_atomically(ops, slots, &pending);
-            }
-        }
+    /// Decides the pending ops, up to [`MAX_STEPS`] of them atomically.
+    pub fn run(&self, ops: &mut [impl BorrowMut<Op>]) {
+        let mut pending: SmallVec<[&mut Op; 4]> = SmallVec::new();
+        pending.extend(ops.iter_mut().map(BorrowMut::borrow_mut).filter(|op: &&mut Op| op.is_pending()));
+        pending.chunks_mut(MAX_STEPS).for_each(|ops| self.run_atomically(ops));
     }
 
-    fn run_atomically(&self, ops: &[Op], slots: &mut [Slot], pending: &[usize]) {
+    fn run_atomically(&self, ops: &mut [&mut Op]) {
         lua::with(|lua| {
             let now = self.clock.now();
             lua.batch.clear();
-            lua.batch.push(pending.iter().map(|&i| Step::new(&ops[i], || now)));
+            lua.batch.push(ops.iter().map(|op| Step::new(op, || now)));
 
             // Locks are taken in the shards' order, so two calls cannot wait for each other.
-            let homes: SmallVec<[usize; 4]> = lua.batch.keys.iter().map(|key| self.home(key)).collect();
+            let homes: SmallVec<[usize; 4]> = lua.batch.keys.iter().map(|key| self.counters.index_of(key)).collect();
             let mut order = homes.clone();
             order.sort_unstable();
             order.dedup();
-            let mut locked: SmallVec<[_; 4]> = order.iter().map(|&home| self.shards[home].lock()).collect();
+            let mut locked: SmallVec<[_; 4]> = order.iter().map(|&home| self.counters.shards[home].lock()).collect();
             let shard = |key: usize| order.binary_search(&homes[key]).expect("a locked shard");
 
-            let states = lua.batch.keys.iter().enumerate().map(|(i, key)| locked[shard(i)].get(key, now));
+            let entries = lua.batch.keys.iter().enumerate();
+            let states = entries.map(|(i, key)| locked[shard(i)].get(key, now).map_or([0.0; 3], |entry| entry.state));
             let states: SmallVec<[State; 4]> = states.collect();
             lua.decide(now, &states);
 
-            let mut refused: SmallVec<[bool; 4]> = smallvec::smallvec![false; homes.len()];
-            for (step, &i) in pending.iter().enumerate() {
-                let outcome = lua.outcome(now, step);
-                if !outcome.fits && ops[i].action != Action::LOOK {
-                    refused[usize::from(lua.batch.steps[step][0]) - 1] = true;
-                }
-                slots[i] = Slot::Done(outcome);
+            let mut worths: SmallVec<[f32; 4]> = smallvec::smallvec![0.0; homes.len()];
+            for (step, op) in ops.iter_mut().enumerate() {
+                op.result = Some(Ok(lua.outcome(now, step)));
+                let capacity = op.counter.limit.capacity();
+                let used = capacity.saturating_sub_signed(op.left_after().unwrap_or_default());
+                worths[usize::from(lua.batch.steps[step][0]) - 1] = worth_of_use(used, capacity);
             }
             for (i, key) in lua.batch.keys.iter().enumerate() {
-                locked[shard(i)].update(key, lua.change(i), refused[i], now);
+                if let Some((state, whole_at)) = lua.change(i) {
+                    let entry = Entry { state, expires: whole_at + SECOND, worth: worths[i] };
+                    if locked[shard(i)].insert(key, entry, now) != Room::Free {
+                        self.count_eviction(now);
+                    }
+                }
             }
         });
     }
 
-    fn home(&self, key: &[u8]) -> usize {
-        self.hasher.hash_one(key) as usize % self.shards.len()
+    fn count_eviction(&self, now: Micros) {
+        METRICS.embedded_evictions.inc();
+        if now.saturating_sub(self.last_eviction.swap(now, Ordering::Relaxed)) > EVICTIONS_QUIET {
+            tracing::warn!(
+                "the embedded store is full and is evicting counters, which resets them; raise MAX_COUNTERS"
+            );
+        }
     }
 
     /// About `count` keys from a cursor, which starts at 0, and the next cursor unless these were the last.
     pub fn scan(&self, cursor: u64, count: usize) -> (Vec<Bytes>, Option<u64>) {
         let (mut home, mut from) = ((cursor >> 32) as usize, cursor as u32 as usize);
         let mut keys = Vec::new();
-        while let Some(shard) = self.shards.get(home) {
-            match shard.lock().scan(from, count - keys.len(), self.clock.now(), &mut keys) {
-                Some(next) => return (keys, Some((home as u64) << 32 | next as u64)),
-                None => (home, from) = (home + 1, 0),
+        let now = self.clock.now();
+        while let Some(shard) = self.counters.shards.get(home) {
+            let (shard, wanted) = (shard.lock(), count - keys.len());
+            let live = shard.iter_from(from).take(wanted).filter(|(_, entry)| entry.expires > now);
+            keys.extend(live.map(|(key, _)| Bytes::copy_from_slice(key)));
+            if from + wanted < shard.len() {
+                return (keys, Some((home as u64) << 32 | (from + wanted) as u64));
             }
+            (home, from) = (home + 1, 0);
         }
         (keys, None)
     }

@@ -27,11 +27,7 @@ use super::{
 };
 use crate::{
     limit::SECOND,
-    store::{
-        Cursor, Deadline, Failure, Op, Page,
-        batch::{MAX_STEPS, Step},
-        metrics::METRICS,
-    },
+    store::{Cursor, Deadline, Failure, Op, Page, batch::MAX_STEPS, metrics::METRICS, term::Step},
 };
 
 /// A move needs up to this many tries: as a batch, singly, and at the new node. More means that nodes disagree.

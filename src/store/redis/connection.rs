@@ -44,7 +44,7 @@ impl Lua {
     }
 }
 
-pub static DECIDE: LazyLock<Lua> = LazyLock::new(|| Lua::new(script::REDIS));
+pub static DECIDE: LazyLock<Lua> = LazyLock::new(|| Lua::new(&script::REDIS));
 pub static CLAIM: LazyLock<Lua> = LazyLock::new(|| Lua::new(script::CLAIM));
 
 pub struct Connection {

@@ -13,10 +13,7 @@ use super::{
 };
 use crate::{
     limit::{Limit, MAX_LIMIT, Unit},
-    store::{
-        Action, Counter, Failure, FailureKind, Op, Reply, Take,
-        batch::{Batch, Step},
-    },
+    store::{Action, Counter, Failure, FailureKind, Op, Reply, Take, batch::Batch, term::Step},
 };
 
 /// A probe's counter is new again in each second, so one of these tries may be wasted.

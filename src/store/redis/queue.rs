@@ -15,11 +15,7 @@ use super::{grouping::Group, rejection};
 use crate::{
     address::Address,
     limit::Micros,
-    store::{
-        Failure, FailureKind, Outcome,
-        batch::{Batch, Step},
-        metrics::METRICS,
-    },
+    store::{Failure, FailureKind, Outcome, batch::Batch, metrics::METRICS, term::Step},
 };
 
 /// The most steps that may wait. It is above the largest call.

@@ -1,7 +1,7 @@
 //! What callers are told while the store is away.
 
 use super::{UNAVAILABLE, server, traffic::wait_for_service};
-use crate::support::{Redis, Verdict, free_port};
+use crate::support::{Redis, Verdict, eventually, free_port};
 
 #[tokio::test]
 async fn the_setting_decides_for_limits_that_have_no_policy() {
@@ -62,5 +62,5 @@ async fn local_limits_take_their_share_and_return_to_redis_unaided() {
     redis.restart().await;
     wait_for_service(&clients[0]).await;
     assert_eq!(clients[0].passes("local=b", 8).await, 5);
-    assert_eq!(redis.keys("*local*").len(), 1);
+    eventually("what was admitted to be written", async || clients[0].remaining("local=a").await == 2).await;
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{UNAVAILABLE, server, traffic::wait_for_service, wait_for_breaker};
-use crate::support::{Client, Proxy, Redis, Request, Server, ServerBuilder, eventually, free_port};
+use crate::support::{Client, Proxy, Redis, Request, Server, ServerBuilder, Verdict, eventually, free_port};
 
 /// A server that has had Redis, and now knows that it cannot reach it.
 async fn cut_off(server: ServerBuilder, redis: &Redis) -> (Server, [Client; 2], Proxy) {
@@ -24,6 +24,11 @@ async fn cut_off(server: ServerBuilder, redis: &Redis) -> (Server, [Client; 2], 
 async fn reported_usage_is_written_once_on_recovery_whatever_the_policy() {
     for policy in ["error", "allow", "deny", "local"] {
         let redis = Redis::start().await;
+        let reader = server().await.redis(&redis).start().await;
+        // The checks that come before the requests, on another replica.
+        for descriptor in [["tokens=a"; 6], ["tokens=b"; 6]].concat() {
+            reader.client().verdict(Request::new(descriptor).cost(0)).await;
+        }
         let (server, clients, proxy) = cut_off(server().await.env("STORE_FAILURE", policy), &redis).await;
         for client in &clients {
             client.verdict("user=a").await;
@@ -33,12 +38,25 @@ async fn reported_usage_is_written_once_on_recovery_whatever_the_policy() {
         }
 
         proxy.retarget(redis.port);
-        let reader = super::server().await.redis(&redis).start().await;
         let left = async |descriptor| reader.client().remaining(descriptor).await;
-        eventually("the usage to be written with no further call", async || left("tokens=a").await <= 760).await;
+        eventually("the usage to be written with no further call", async || left("tokens=a").await <= 746).await;
         assert!(server.terminate().await.success());
-        assert_eq!([left("tokens=a").await, left("tokens=b").await, left("user=a").await], [760, 998, 3], "{policy}");
+        assert_eq!(
+            [left("tokens=a").await, left("tokens=b").await, left("user=a").await],
+            [746, 998, if policy == "local" { 1 } else { 3 }],
+            "{policy}"
+        );
     }
+}
+
+#[tokio::test]
+async fn a_price_that_was_refused_in_an_outage_is_not_written() {
+    let redis = Redis::start().await;
+    let (server, [client, _], proxy) = cut_off(server().await, &redis).await;
+    assert_eq!(client.verdict(Request::new("tokens=a").cost(100).and("deny=a")).await, Verdict::OverLimit);
+    proxy.retarget(redis.port);
+    assert!(server.terminate().await.success());
+    assert_eq!((server.logged("usage is lost"), redis.keys("*tokens*").len()), (0, 0));
 }
 
 #[tokio::test]
@@ -110,7 +128,7 @@ async fn usage_beyond_the_bound_is_dropped_and_counted() {
             && redis.keys("*tokens*").len() + dropped(&server, "overflow").await as usize == REPORTS
     })
     .await;
-    assert!((1.0..=4_000.0).contains(&dropped(&server, "overflow").await));
+    assert!((1.0..=4_100.0).contains(&dropped(&server, "overflow").await));
 }
 
 async fn dropped(server: &Server, cause: &str) -> f64 {

@@ -93,9 +93,19 @@ cases! {
         assert!(rig.allows("user=a hits=1000").await);
         rig.reload(&rule(10));
         assert_eq!(rig.reset("user=a").await, 66);
-        assert!(rig.allows("user=a refund=1").await);
-        rig.advance(60.0);
-        assert_eq!(rig.passes("user=a", 2).await, 1);
+        rig.advance(30.0);
+        assert_eq!(rig.reset("user=a").await, 36);
+    }
+
+    async fn what_is_sent_under_a_lowered_limit_gives_the_higher_one_nothing_back(backend) {
+        let rule = |rate| user_rule(&format!("algorithm: token_bucket, requests_per_unit: {rate}, unit: day, charge: always"));
+        let rig = backend.start(&rule(100)).await;
+        assert!(rig.allows("user=a cost=100").await);
+        rig.reload(&rule(1));
+        rig.advance(1.0);
+        assert!(rig.allows("user=a refund=1").await && !rig.allows("user=a cost=1").await);
+        rig.reload(&rule(100));
+        assert_eq!(rig.passes("user=a", 5).await, 1);
     }
 
     async fn a_wait_is_rounded_up_and_is_enough(backend) {

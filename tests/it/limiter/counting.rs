@@ -81,6 +81,7 @@ cases! {
             let rig = backend.limit(&format!("algorithm: {algorithm}, requests_per_unit: 20000000000, unit: day")).await;
             assert_eq!(rig.statuses("user=a cost=19999999999").await, "1", "{algorithm}");
             assert_eq!(rig.passes("user=a", 3).await, 1, "{algorithm}");
+            assert!(rig.allows("user=b cost=0").await);
             assert_eq!(rig.passes(&format!("user=b cost={}", u64::MAX), 3).await, 0, "{algorithm}");
             assert!(!rig.allows("user=b").await, "{algorithm}");
             assert_eq!(rig.statuses(&format!("user=b refund={}", u64::MAX)).await, "20000000000", "{algorithm}");

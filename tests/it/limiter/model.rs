@@ -20,7 +20,7 @@ fn exact(number: u64) -> BigRational {
 pub struct Model {
     pub limit: Limit,
     /// The longest wait for a turn in a leaky bucket.
-    pub patience: Micros,
+    pub max_wait: Micros,
     /// For the windows: the use in each, by its start.
     windows: BTreeMap<Micros, u64>,
     /// For the buckets: what was missing at some time.
@@ -28,8 +28,8 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn new(limit: Limit, patience: Micros) -> Self {
-        Self { limit, patience, windows: BTreeMap::new(), level: (exact(0), 0) }
+    pub fn new(limit: Limit, max_wait: Micros) -> Self {
+        Self { limit, max_wait, windows: BTreeMap::new(), level: (exact(0), 0) }
     }
 
     /// The starts of the window before and of this one, and this one's end.
@@ -66,7 +66,7 @@ impl Model {
 
     pub fn fits(&self, cost: u64, now: Micros) -> bool {
         self.used(now) + exact(cost.max(1)) <= exact(self.limit.capacity())
-            && (cost == 0 || self.queue(now) <= exact(self.patience))
+            && (cost == 0 || self.queue(now) <= exact(self.max_wait))
     }
 
     pub fn remaining(&self, now: Micros) -> u64 {
@@ -110,7 +110,7 @@ impl Model {
             }
             // Beyond that time the scripts do not count exactly, and only a wait that is too long would be wrong.
             _ if self.limit.algorithm.is_bucket() && !self.used(now + LONGEST).is_zero() && !done(now + reset) => {
-                reset + self.patience >= LONGEST
+                reset + self.max_wait >= LONGEST
             }
             _ => done(now + reset) && (reset == 0 || !done(now + reset - 1)),
         }

@@ -6,7 +6,7 @@ use num_traits::ToPrimitive;
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use sluicegate::{
     call::{Call, Descriptor, Entry},
-    limit::{Algorithm, Charge, Keyword, Limit, MAX_LIMIT, Unit, Window, Zone},
+    limit::{Algorithm, Charge, Keyword, Limit, MAX_LIMIT, SECOND, Unit, Window, Zone},
     limiter::Answer,
     store::redis::Topology,
 };
@@ -119,15 +119,15 @@ fn compare(models: &mut [Model], asks: &[Ask], answer: &Answer, now: u64) -> Res
 }
 
 async fn agrees_with_the_model(topology: Option<Topology>, seeds: std::ops::Range<u64>) {
-    let patience = 3_600_000_000;
-    let backend = Backend::new(topology, "").with(|options| options.max_hold = Duration::from_micros(patience));
+    let max_wait = 3_600_000_000;
+    let backend = Backend::new(topology, "").with(|options| options.max_hold = Duration::from_micros(max_wait));
     let rig = backend.start("[]").await;
     let start = rig.clock.now();
     for seed in seeds {
         let rng = &mut StdRng::seed_from_u64(seed);
-        let mut models: Vec<_> = (0..rng.random_range(1..4)).map(|_| Model::new(any_limit(rng), patience)).collect();
+        let mut models: Vec<_> = (0..rng.random_range(1..4)).map(|_| Model::new(any_limit(rng), max_wait)).collect();
         rig.reload(&rules(&models));
-        let mut now = start;
+        let (mut now, mut last_refusal) = (start, 0);
         for step in 0..40 {
             let asks: Vec<_> = (0..rng.random_range(1..4)).map(|_| any_ask(&models, now, rng)).collect();
             let descriptors = asks.iter().map(|ask| Descriptor {
@@ -136,12 +136,18 @@ async fn agrees_with_the_model(topology: Option<Topology>, seeds: std::ops::Rang
                 refund: ask.refund,
                 limit: None,
             });
+            if asks.iter().any(|ask| ask.refund) {
+                // A refund soon after a refusal would be taken for that call's.
+                now = now.max(last_refusal + 2 * SECOND);
+            }
             rig.clock.set(now);
             let answer =
                 rig.check(&Call { domain: "test".into(), descriptors: descriptors.collect(), hits_addend: 0 }).await;
             if let Err(problem) = compare(&mut models, &asks, &answer, now) {
                 panic!("seed {seed}, step {step}: {problem}\n{}\n{asks:?}\n{:?}", rules(&models), answer.statuses);
             }
+
+            last_refusal = if answer.refused { now } else { last_refusal };
 
             // Go on to a time that matters: a reset, just before it, or some part of a window.
             let reset = answer.statuses[0].reading.as_ref().map_or(0, |reading| reading.reset.as_micros() as u64);

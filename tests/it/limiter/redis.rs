@@ -116,7 +116,7 @@ impl Direct {
     }
 
     async fn take(&self, cost: u64) -> Outcome {
-        self.run(Action::Take(Take { patience: 600 * SECOND, ..Take::new(cost) })).await
+        self.run(Action::Take(Take { max_wait: 600 * SECOND, ..Take::new(cost) })).await
     }
 
     /// Undoes a charge of 1, and returns what is left.
@@ -169,15 +169,15 @@ async fn a_refusal_is_remembered_until_something_could_change_it() {
     assert_eq!(rig.statuses("site=all; user=a").await, "none over");
     rig.advance(0.099);
     assert_eq!(rig.reset("user=a").await, 3_600);
-    assert_eq!(scripts_run(&redis), before);
+    assert!(scripts_run(&redis) <= before + 1, "the refusal is looked up again once at most");
 
-    // A call that would charge something, a raised limit, and the passing of 100 ms each go to Redis.
-    assert_eq!(rig.statuses("tokens=a cost=5; user=a").await, "995 over");
+    // A cost that may be usage, a raised limit, and the passing of 100 ms each go to Redis.
+    assert_eq!(rig.statuses("tokens=a cost=5; user=a").await, "1000 over");
     assert!(rig.allows("user=a limit=4/hour").await);
     assert!(!rig.allows("user=a").await);
     redis.run("FLUSHALL");
     assert!(!rig.allows("user=a").await);
-    rig.advance(0.001);
+    rig.advance(0.1);
     assert!(rig.allows("user=a").await);
 }
 
@@ -190,8 +190,45 @@ async fn a_cheaper_call_is_not_held_back_by_a_remembered_refusal() {
     assert!(rig.allows("user=a hits=3").await);
 }
 
+#[tokio::test]
+async fn a_blocked_flood_with_a_price_is_refused_from_memory() {
+    let redis = Redis::start().await;
+    let rig = Backend::new(single(&redis), "").usual("fixed_window").await;
+    assert_eq!(rig.passes("user=a cost=3", 2).await, 1);
+    for cost in 1..50 {
+        assert!(rig.ask(&format!("user=a cost={cost}")).await.remembered, "{cost}");
+    }
+}
+
+#[tokio::test]
+async fn a_shared_counter_with_a_huge_value_has_a_short_key_and_keeps_its_count() {
+    let redis = Redis::start().await;
+    let backend = Backend::new(single(&redis), "").with(|options| options.share_reference_counters = true);
+    let rig = backend.limit("requests_per_unit: 5, unit: day").await;
+    let [known, new] = ["k", "n"].map(|letter| letter.repeat(500_000));
+    redis.run(&format!("SET test_user_{known}_1801440000 3"));
+    assert_eq!(rig.passes(&format!("user={known}"), 5).await, 2);
+    assert_eq!(rig.passes(&format!("user={new}"), 7).await, 5);
+    assert_eq!(redis.keys("*").iter().filter(|key| key.len() > 100).count(), 1);
+}
+
+#[tokio::test]
+async fn marks_and_an_overrides_bucket_have_keys_of_their_own() {
+    let redis = Redis::start().await;
+    let rig = Backend::new(single(&redis), "").usual("token_bucket").await;
+    let now = rig.clock.now();
+    for call in ["user=a cost=0", "user=a limit=5/hour", "user=a refund=1", "user=a hits=9", "user=a hits=9"] {
+        rig.ask(call).await;
+    }
+    let value = |key: &str| redis.query::<Vec<u8>>(&["GET", &format!("{{222}}test:user=a:{key}")]);
+    assert_eq!(value("t1h+override"), doubles([now, 1, 0]));
+    assert_eq!(value("checks"), doubles([now, 0, 0]));
+    assert_eq!(value("t1h:refused"), doubles([now, 9, 0]));
+    assert_eq!(redis.keys("*test:rule#*:refunds").len(), 1);
+}
+
 async fn used(rig: &Rig) -> u64 {
-    rig.limiter.counters(&"test".into(), &"user=a".parse().unwrap()).await.unwrap()[0].used.unwrap()
+    rig.used("user=a").await[0]
 }
 
 #[tokio::test]

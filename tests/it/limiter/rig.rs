@@ -100,6 +100,20 @@ pub struct Rig {
 }
 
 impl Rig {
+    /// Another replica on the same counters. The embedded store has only this one.
+    pub async fn peer(&self, backend: &Backend, rules: &str) -> Rig {
+        match backend.config.redis {
+            Some(_) => backend.start(rules).await,
+            None => Rig { limiter: self.limiter.clone(), clock: self.clock.clone(), current: self.current.clone() },
+        }
+    }
+
+    /// What each limit of a descriptor has used, as an operator sees it.
+    pub async fn used(&self, descriptor: &str) -> Vec<u64> {
+        let counters = self.limiter.counters(&"test".into(), &descriptor.parse().unwrap()).await.unwrap();
+        counters.iter().map(|counter| counter.used.unwrap()).collect()
+    }
+
     pub fn reload(&self, rules: &str) {
         let rules = Rules::from_yaml(&format!("domain: test\ndescriptors: {rules}")).unwrap_or_else(|e| panic!("{e}"));
         self.current.store(Some(Arc::new(rules)));

@@ -1,0 +1,38 @@
+//! The limit that a descriptor brings along in its `limit` field.
+
+use crate::{
+    call::Override,
+    limit::{Limit, OVERRIDE_SUFFIX, Window},
+    rules::Rule,
+    store::Counter,
+};
+
+pub struct CallOverride {
+    pub limit: Limit,
+    /// The position of the rule's limit that has its window, which it replaces. Without one it stands in for them all.
+    pub replaces: Option<usize>,
+}
+
+impl CallOverride {
+    pub fn new(Override { rate, unit, multiplier }: Override, rule: Option<&Rule>) -> Self {
+        let like = |model: &Limit| Limit {
+            algorithm: model.algorithm,
+            charge: model.charge,
+            on_store_failure: model.on_store_failure,
+            ..Limit::new(rate.into(), Window::new(unit, multiplier, model.window.zone().cloned()))
+        };
+        let limits = rule.map_or(&[][..], |rule| &rule.limits);
+        let replaces = limits.iter().position(|limit| like(limit).identity() == limit.identity());
+        let model = limits.get(replaces.unwrap_or(0));
+        let limit = model.map_or_else(|| Limit::new(rate.into(), Window::new(unit, multiplier, None)), like);
+        Self { limit, replaces }
+    }
+
+    /// A bucket refills at the rate of whoever writes it, so an override would give back what the rule's limit has
+    /// used. It gets a bucket of its own, which this returns, and which starts from the rule's.
+    pub fn own_bucket(&self, counter: &Counter, rule: Option<&Rule>) -> Option<Counter> {
+        let replaced = &rule?.limits[self.replaces?];
+        (self.limit.algorithm.is_bucket() && self.limit.size() != replaced.size())
+            .then(|| Counter::new([&counter.key[..], OVERRIDE_SUFFIX].concat().into(), self.limit.clone()))
+    }
+}

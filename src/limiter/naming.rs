@@ -1,0 +1,67 @@
+//! Which key a descriptor's limit is counted under.
+
+use crate::{
+    call::Descriptor,
+    limit::{Algorithm, Limit, Unit},
+    rules::{Counted, Match},
+    store::{self, Counter, Format, KeySpace, Part, Stem},
+};
+
+/// The reference's keys are as long as a caller makes them. One above this is replaced by its hash.
+const MAX_REFERENCE_KEY: usize = 8_192;
+
+/// What a descriptor's counters are named after.
+#[derive(Clone, Copy)]
+pub struct Naming<'a, 'r> {
+    pub keys: &'a KeySpace,
+    pub domain: &'a [u8],
+    pub descriptor: &'a Descriptor,
+    pub found: Option<&'a Match<'r>>,
+    /// As in the reference, an override is counted for each value even where its rule shares a threshold.
+    pub for_override: bool,
+}
+
+impl<'r> Naming<'_, 'r> {
+    fn counted(&self, entry: usize) -> Counted<'r> {
+        match self.found.map(|found| found.counted[entry]) {
+            Some(Counted::Pattern(_)) if self.for_override => Counted::Value,
+            counted => counted.unwrap_or(Counted::Value),
+        }
+    }
+
+    pub fn write(&self, stem: &mut Stem) {
+        stem.restart(self.domain);
+        for (i, entry) in self.descriptor.entries.iter().enumerate() {
+            match self.counted(i) {
+                Counted::Value => stem.push(&entry.key, Part::Value(&entry.value)),
+                Counted::Pattern(pattern) => stem.push(&entry.key, Part::Group(pattern.as_bytes())),
+                Counted::Network(network) => stem.push(&entry.key, Part::Group(network.to_string().as_bytes())),
+            }
+        }
+        stem.finish();
+    }
+
+    /// Whether the reference can count this limit, and its window is long enough to be worth carrying over.
+    pub fn fits_reference(&self, limit: &Limit) -> bool {
+        let window = &limit.window;
+        limit.algorithm == Algorithm::FixedWindow
+            && window.unit() >= Unit::Day
+            && window.multiplier() == 1
+            && window.zone().is_none()
+            && !(0..self.descriptor.entries.len()).any(|i| matches!(self.counted(i), Counted::Network(_)))
+    }
+
+    /// The counter in the reference's format. If its key is too long: one under a short key, and then that one.
+    pub fn reference_counter(&self, limit: &Limit) -> (Counter, Option<Counter>) {
+        let entries = self.descriptor.entries.iter().enumerate().map(|(i, entry)| match self.counted(i) {
+            Counted::Pattern(pattern) => [&entry.key[..], pattern.as_bytes()],
+            _ => [&entry.key[..], &entry.value[..]],
+        });
+        let counter = |key| Counter { key, limit: limit.clone(), format: Format::Reference };
+        let key = self.keys.reference_key(self.domain, entries);
+        if key.len() <= MAX_REFERENCE_KEY {
+            return (counter(key), None);
+        }
+        (counter(self.keys.reference_key(&store::hashed(&key), [].into_iter())), Some(counter(key)))
+    }
+}

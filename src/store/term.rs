@@ -1,0 +1,109 @@
+//! An op as the scripts see it. The order of its numbers is known here and to `term` in `lua/driver.lua`.
+
+use bytes::Bytes;
+
+use super::{Action, Format, Keep, Op, Take};
+use crate::limit::{Bounds, MAX_EXACT, Micros};
+
+/// What the driver knows `lua/marks.lua` by. Algorithms have the numbers from 1.
+pub const MARKS: u8 = 0;
+
+/// An op without its key. Most steps of a batch have one of a few terms.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Term {
+    /// The call ends with this step.
+    pub last: bool,
+    pub encoding: Encoding,
+    script: u8,
+    keep: Keep,
+    veto: bool,
+    trial: bool,
+    inherit: bool,
+    amounts: [f64; Self::AMOUNTS],
+}
+
+/// How `lua/redis.lua` stores a counter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Encoding {
+    Doubles = 0,
+    /// The first of the doubles is a window's end, and the key's expiry stands as long as that does.
+    Window = 1,
+    Integer = 2,
+}
+
+impl Term {
+    const FLAGS: usize = 7;
+    const AMOUNTS: usize = 9;
+    pub const BYTES: usize = Self::FLAGS + 8 * Self::AMOUNTS;
+
+    fn flags(&self) -> [u8; Self::FLAGS] {
+        let [veto, trial, inherit, last] = [self.veto, self.trial, self.inherit, self.last].map(u8::from);
+        [self.script, self.encoding as u8, self.keep as u8, veto, trial, inherit, last]
+    }
+
+    /// The arguments of `term` in the driver.
+    pub fn numbers(&self) -> impl Iterator<Item = f64> {
+        self.flags().into_iter().map(f64::from).chain(self.amounts)
+    }
+
+    /// Packs the numbers for Redis.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.extend(self.flags());
+        out.extend_from_slice(self.amounts.map(f64::to_le_bytes).as_flattened());
+    }
+
+    /// Defines what `lua/redis.lua` needs to unpack them.
+    pub fn lua_constants() -> String {
+        let format = "B".repeat(Self::FLAGS) + &"d".repeat(Self::AMOUNTS);
+        format!("local TERM_FORMAT, TERM_BYTES = '<{format}', {}\n", Self::BYTES)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub key: Bytes,
+    pub(super) term: Term,
+}
+
+impl Step {
+    /// Lua has no calendar, so a window that needs one gets its edges here, around the store's estimated time.
+    pub fn new(Op { counter, action, .. }: &Op, now: impl FnOnce() -> Micros) -> Self {
+        let (limit, window) = (&counter.limit, &counter.limit.window);
+        let (key, encoding, bounds) = match counter.format {
+            Format::Reference => {
+                let now = now();
+                (counter.key_at(now), Encoding::Integer, counter.bounds(now))
+            }
+            Format::Native if !limit.algorithm.is_bucket() => {
+                let bounds = if window.is_regular() { Bounds::default() } else { counter.bounds(now()) };
+                (counter.key.clone(), Encoding::Window, bounds)
+            }
+            Format::Native | Format::Marks => (counter.key.clone(), Encoding::Doubles, Bounds::default()),
+        };
+        let always = |cost| Take { keep: Keep::Always, ..Take::new(cost) };
+        let (take, sign, receipt) = match *action {
+            Action::Take(take) => (take, 1.0, 0),
+            Action::Record { cost, receipt } => (always(cost), 1.0, receipt),
+            Action::Refund(cost) => (always(cost), -1.0, 0),
+            Action::Undo { cost, receipt } => (always(cost), -1.0, receipt),
+        };
+        let mut amounts = [
+            take.cost.min(MAX_EXACT),
+            receipt,
+            take.max_wait,
+            limit.rate,
+            window.period(),
+            limit.capacity(),
+            bounds.start,
+            bounds.end,
+            bounds.next_end,
+        ]
+        .map(|amount| amount as f64);
+        amounts[0] *= sign;
+        let script = if counter.format == Format::Marks { MARKS } else { limit.algorithm.number() };
+        let Take { keep, veto, trial, inherit, .. } = take;
+        // A late cost belongs to no call, and a step that stands alone costs the driver less.
+        let last = matches!(action, Action::Record { .. });
+        Self { key, term: Term { last, encoding, script, keep, veto, trial, inherit, amounts } }
+    }
+}
