@@ -1,6 +1,5 @@
 //! Reads YAML into the types of `spec`, going on after a mistake so that all of them are reported at once.
 
-mod bounds;
 mod document;
 
 use std::any::TypeId;
@@ -17,8 +16,9 @@ use crate::limit::{Keyword, Unit};
 
 /// Reads each document in `text`. A file with none is a mistake: it may have been caught while it was being written.
 pub(super) fn read<T: Read>(text: &str, file: Place, report: &mut Report) -> Vec<T> {
-    let text = text.trim_start_matches('\u{feff}');
-    let Some(documents) = document::parse(text, file, report) else { return Vec::new() };
+    // Files that were joined keep their byte order marks.
+    let text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
+    let Some(documents) = document::parse(&text, file, report) else { return Vec::new() };
     let documents: Vec<_> = documents.into_iter().filter(|node| !matches!(node.kind, Kind::Null)).collect();
     if documents.is_empty() {
         report.error(file, "the file is empty, or holds only comments");
@@ -33,13 +33,11 @@ pub(super) fn read<T: Read>(text: &str, file: Place, report: &mut Report) -> Vec
 }
 
 fn refuse_manifest(node: &Node<'_>) -> Result<(), String> {
-    match (node.get("apiVersion"), node.get("kind").map(|node| &node.kind)) {
-        (Some(_), Some(Kind::Text(kind))) if kind == "ConfigMap" => {
-            Err("this is a Kubernetes ConfigMap, not the file \
+    match (node.get("apiVersion"), node.get("kind").and_then(Node::scalar)) {
+        (Some(_), Some("ConfigMap")) => Err("this is a Kubernetes ConfigMap, not the file \
             inside it: mount the ConfigMap, or save the text under \"data\" as a file of its own"
-                .into())
-        }
-        (Some(_), Some(Kind::Text(kind))) => Err(format!("this is a Kubernetes manifest of kind {}", quote(kind))),
+            .into()),
+        (Some(_), Some(kind)) => Err(format!("this is a Kubernetes manifest of kind {}", quote(kind))),
         _ => Ok(()),
     }
 }
@@ -65,7 +63,7 @@ impl Reader<'_> {
         let place = self.place(key.line);
         let result = match &node.kind {
             Kind::Null => Ok(None),
-            Kind::Text(text) if text.is_empty() => Ok(None),
+            Kind::Quoted(text) if text.is_empty() => Ok(None),
             _ => T::read(node, self),
         };
         let result = result.map_err(|cause| self.report.error(place, format_args!("{}: {cause}", key.text)));
@@ -172,9 +170,9 @@ impl<K: Keyword> Read for Word<K> {
             return Ok(None);
         }
         let words = || K::WORDS.iter().map(|(word, _)| *word);
-        let keyword = K::from_word(&text).ok_or_else(|| {
+        let keyword = K::from_word(text).ok_or_else(|| {
             let expected = node.expected(&format!("one of {}", words().collect::<Vec<_>>().join(", ")));
-            nearest(&text, words()).map_or(expected.clone(), |meant| format!("{expected}; did you mean {meant:?}?"))
+            nearest(text, words()).map_or(expected.clone(), |meant| format!("{expected}; did you mean {meant:?}?"))
         })?;
         Ok(Some(Self(keyword)))
     }
@@ -194,9 +192,8 @@ fn json_object(entries: Vec<(Key<'_>, Node<'_>)>) -> serde_json::Map<String, ser
 fn json(node: Node<'_>) -> serde_json::Value {
     match node.kind {
         Kind::Null => serde_json::Value::Null,
-        Kind::Bool(flag) => flag.into(),
-        Kind::Number(number) => number.into(),
-        Kind::Text(text) => text.into(),
+        Kind::Plain(text) => serde_json::from_str(&text.to_ascii_lowercase()).unwrap_or_else(|_| text.into()),
+        Kind::Quoted(text) => text.into(),
         Kind::List(items) => items.into_iter().map(json).collect(),
         Kind::Mapping(entries) => json_object(entries).into(),
     }

@@ -17,7 +17,7 @@ fn nesting_is_bounded() {
     assert!(Rules::from_yaml(&nested(31)).is_ok());
     assert_one_problem(&nested(32), "descriptors are nested more than 32 deep");
     assert_one_problem(&nested(100), "nested too deeply");
-    assert_one_problem(&"[\n".repeat(1_000_000), "brackets are nested more than");
+    assert_one_problem(&"[\n".repeat(1_000_000), "nested too deeply");
     assert_one_problem(&file("- &a {key: a, descriptors: [*a]}"), "an alias contains itself");
 }
 
@@ -27,7 +27,9 @@ fn aliases_cannot_blow_a_file_up() {
     for n in 1..12 {
         writeln!(text, "a{n}: &a{n} [{}]", vec![format!("*a{}", n - 1); 9].join(", ")).unwrap();
     }
-    assert_one_problem(&text, "aliases are expanded too many times");
+    assert_one_problem(&text, "the file expands to more than");
+    let chain = repeated(1_000, |n| format!("a{}: &a{} [*a{n}]", n + 1, n + 1));
+    assert_one_problem(&format!("a0: &a0 x\n{chain}"), "nested too deeply");
     let text = format!("domain: &a {}\nname: [{}]", "x".repeat(100_000), vec!["*a"; 1_000].join(", "));
     assert_one_problem(&text, "the file expands to more than");
 }
@@ -47,8 +49,7 @@ fn size_is_bounded() {
     huge.as_file().set_len(1 << 34).unwrap();
     let problems = files::load(&[huge.path()], None, false).unwrap_err();
     assert!(problems.to_string().contains("more than 32 MiB"), "{problems}");
-    assert_one_problem(&format!("[{}]", "a,".repeat(2_000_001)), "more than 2000000 values");
-    assert_one_problem(&format!("[{}]", "[[[[]]]],".repeat(400_001)), "more than 2000000 values");
+    assert_one_problem(&"-\n".repeat(2_000_001), "more than 2000000 values");
 }
 
 #[test]

@@ -22,10 +22,14 @@ fn a_file_means_the_same_however_it_was_saved() {
     for text in [
         format!("\u{feff}{CLEAN}"),
         format!("---\n{CLEAN}---\n# the end\n"),
+        format!("---\n\u{feff}{CLEAN}"),
         format!("name: x\n{}", CLEAN.trim_end()),
         CLEAN.replace('\n', "\r\n"),
         CLEAN.replace('\n', "  \n\n"),
         CLEAN.replace("1000000", "\"1000000\""),
+        CLEAN.replace('\n', "\r"),
+        CLEAN.replace(": ", ":\t"),
+        CLEAN.replace("user", "!!str user"),
         CLEAN.replace("1000000", "1_000_000"),
         CLEAN.replace("1000000", "1e+06"),
         CLEAN.replace("1000000", "1000000.0"),
@@ -60,6 +64,12 @@ fn own_keys_win_over_merged_ones_and_earlier_merges_over_later() {
     );
     let limits: Vec<_> = rules.all()[2..].iter().map(|rule| rule.limits[0].to_string()).collect();
     assert_eq!(limits, ["5 per day, fixed_window", "1 per day, sliding_window"]);
+}
+
+#[test]
+fn an_alias_stands_for_the_latest_anchor_of_its_name() {
+    let rules = load("- {key: &k a, exempt: true}\n- {key: &k b, exempt: true}\n- {key: c, value: *k, exempt: true}");
+    assert_eq!(rules.all()[2].path_text(), "c=b");
 }
 
 #[test]
