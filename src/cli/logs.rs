@@ -13,7 +13,7 @@ use crate::{
     traffic::{
         log::Field,
         mapping::{Calls, Mapping, Shape},
-        stream::{Intake, Stream},
+        stream::{LineCounts, Stream},
     },
 };
 
@@ -46,7 +46,7 @@ pub struct Overview {
     from: Timestamp,
     to: Timestamp,
     #[serde(flatten)]
-    intake: Intake,
+    counts: LineCounts,
     /// Descriptors whose fields no line had.
     never_formed: Vec<String>,
 }
@@ -90,7 +90,7 @@ impl Logs {
             bail!("no line has {lacking}. The log's fields are {:.1000}", stream.field_names().join(", "));
         }
         let (from, to) = stream.span.unwrap_or_default();
-        Ok(Overview { from: timestamp(from), to: timestamp(to), intake: stream.intake, never_formed })
+        Ok(Overview { from: timestamp(from), to: timestamp(to), counts: stream.counts, never_formed })
     }
 }
 
@@ -100,18 +100,18 @@ impl Overview {
     }
 
     pub fn text(&self, calls: u64) -> String {
-        let (lines, from, to) = (HumanCount(self.intake.lines), self.from, self.to);
+        let (lines, from, to) = (HumanCount(self.counts.lines), self.from, self.to);
         format!("{} calls in {lines} lines, from {from:.0} to {to:.0}", HumanCount(calls))
     }
 
     /// Names what could make the result differ from what a server would have done. `shortest` is the shortest window.
     pub fn warn(&self, shortest: Duration) {
         let warn = |text: String| output::remark(output::safe(&text));
-        let Intake { unreadable, too_late, whole_seconds, .. } = self.intake;
+        let LineCounts { unreadable, too_late, whole_seconds, .. } = self.counts;
         if unreadable > 0 {
             warn(format!("warning: unreadable lines were left out: {}", HumanCount(unreadable)));
         }
-        for example in &self.intake.unreadable_examples {
+        for example in &self.counts.unreadable_examples {
             warn(format!("  {}:{}: {}", example.file, example.line, example.cause));
             warn(format!("    {}", example.text));
         }

@@ -20,7 +20,7 @@ mod wildcard;
 mod yaml;
 
 pub use budget::{Budget, TooCostly};
-pub use build::{Builder, MAX_DESCRIPTORS};
+pub use build::Builder;
 pub use explanation::{CounterView, Explained, Explanation};
 pub use problem::{Problem, Problems, Severity, printable};
 pub use rule::{Counted, Level, MAX_LIMITS, Match, Rule, Selector};

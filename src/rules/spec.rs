@@ -11,6 +11,9 @@ use super::{
 };
 use crate::limit::{Algorithm, Charge, FailurePolicy, Keyword, MAX_LIMIT, Unit};
 
+/// The most descriptors in all domains together.
+pub const MAX_TREE_NODES: usize = 500_000;
+
 /// A key's value and where it was written.
 #[derive(Clone, Debug)]
 pub struct Field<T> {

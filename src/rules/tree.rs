@@ -7,7 +7,7 @@ use indexmap::Equivalent;
 use smallvec::SmallVec;
 
 use super::{
-    Builder, Counted, Level, Match, Problems, Rule,
+    Counted, Level, Match, Problems, Rule,
     address::{self, Prefixes},
     budget::{Budget, TooCostly},
     patterns::{NodeId, Patterns},
@@ -91,12 +91,6 @@ impl Equivalent<(usize, Text)> for Probe<'_> {
 }
 
 impl Rules {
-    pub fn from_yaml(text: &str) -> Result<Self, Problems> {
-        let mut builder = Builder::default();
-        builder.add_yaml("rules", text);
-        builder.finish()
-    }
-
     /// Every rule, in file order. [`Rule::id`] is the position here.
     pub fn all(&self) -> &[Rule] {
         &self.tree.rules

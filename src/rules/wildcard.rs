@@ -144,14 +144,14 @@ impl Group {
             return Self { unfiled: members, indexes: Vec::new() };
         }
         let literals = |i: usize| patterns[i].literals().filter(|literal| !known.contains(literal));
-        let mut shared_by = HashMap::<_, usize>::new();
+        let mut occurrences = HashMap::<_, usize>::new();
         for literal in members.iter().copied().flat_map(literals) {
-            *shared_by.entry(literal).or_default() += 1;
+            *occurrences.entry(literal).or_default() += 1;
         }
         let (mut filed, mut unfiled) = (IndexMap::<_, Vec<usize>>::new(), Vec::new());
         for i in members {
             let rarest = literals(i).min_by_key(|literal @ (position, part)| {
-                (shared_by[literal], *position == Position::Inside, Reverse(part.len()))
+                (occurrences[literal], *position == Position::Inside, Reverse(part.len()))
             });
             rarest.map_or(&mut unfiled, |literal| filed.entry(literal).or_default()).push(i);
         }

@@ -10,8 +10,9 @@ use jiff::Timestamp;
 use tokio::sync::{oneshot, watch};
 
 use super::{
-    Config, Load, Origin, Status,
+    config::{Config, Origin},
     resources::Resources,
+    status::{Load, Status},
     watch::{LOOK_EVERY, Watch},
 };
 use crate::{
@@ -25,10 +26,10 @@ use crate::{
 /// The most problems of one load that go into the log. The status has them all.
 const MAX_LOGGED: usize = 20;
 
-/// A control plane's resources, and where to send the verdict on them.
+/// A control plane's resources, and where to send whether they were accepted.
 pub struct Delivery {
     pub resources: Resources,
-    pub verdict: oneshot::Sender<Result<(), Arc<Problems>>>,
+    pub reply: oneshot::Sender<Result<(), Arc<Problems>>>,
 }
 
 #[derive(PartialEq)]
@@ -97,7 +98,7 @@ impl Loader {
         let mut next_look = Instant::now() + LOOK_EVERY;
         loop {
             match deliveries.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
-                Ok(Delivery { resources, verdict }) => drop(verdict.send(self.receive(resources))),
+                Ok(Delivery { resources, reply }) => drop(reply.send(self.receive(resources))),
                 Err(mpsc::RecvTimeoutError::Timeout) => {
                     self.look();
                     self.retired.retain(|rules| Arc::strong_count(rules) > 1);

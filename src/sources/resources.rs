@@ -7,8 +7,8 @@ use crate::{
     limit::Unit,
     proto::config::{RateLimitConfig, RateLimitDescriptor, RateLimitPolicy},
     rules::{
-        Builder, MAX_DESCRIPTORS,
-        spec::{Count, DescriptorSpec, DomainSpec, Field, LimitSpec, ReplacesSpec, Word},
+        Builder,
+        spec::{Count, DescriptorSpec, DomainSpec, Field, LimitSpec, MAX_TREE_NODES, ReplacesSpec, Word},
     },
 };
 
@@ -47,7 +47,7 @@ impl Resources {
         if self.0.is_empty() {
             builder.add_warning("xDS response", "there are no resources, so nothing is limited");
         }
-        let mut room = MAX_DESCRIPTORS;
+        let mut room = MAX_TREE_NODES;
         match self.0.iter().map(|resource| decode(resource, &mut room)).collect::<Result<Vec<_>, _>>() {
             Ok(mut configs) => {
                 configs.sort_by(|a, b| a.name.cmp(&b.name));
@@ -64,7 +64,7 @@ fn decode(resource: &Any, room: &mut usize) -> Result<RateLimitConfig, String> {
     }
     let undecodable = |error| format!("a resource cannot be decoded: {:.400}", prost::DecodeError::to_string(&error));
     let descriptors = count(&ConfigOutline::decode(&*resource.value).map_err(undecodable)?.descriptors);
-    *room = room.checked_sub(1 + descriptors).ok_or(format!("there are more than {MAX_DESCRIPTORS} descriptors"))?;
+    *room = room.checked_sub(1 + descriptors).ok_or(format!("there are more than {MAX_TREE_NODES} descriptors"))?;
     RateLimitConfig::decode(&*resource.value).map_err(undecodable)
 }
 

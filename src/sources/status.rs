@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Config, Origin};
+use super::config::{Config, Origin};
 use crate::rules::Problems;
 
 #[derive(Clone, Debug, Default, Serialize)]

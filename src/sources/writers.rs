@@ -30,7 +30,7 @@ mod linux {
     use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
     /// A writer that has been silent this long is taken to have finished.
-    const PATIENCE: Duration = Duration::from_secs(30);
+    const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
     pub struct Writers {
         /// `None` if the system has no more inotify instances to give.
@@ -69,7 +69,7 @@ mod linux {
                     *write = event.events().contains(ReadFlags::MODIFY).then(Instant::now);
                 }
             }
-            self.writes.values().flatten().any(|write| write.elapsed() < PATIENCE)
+            self.writes.values().flatten().any(|write| write.elapsed() < LONGEST_PAUSE)
         }
     }
 }

@@ -17,7 +17,7 @@ const MAX_EXAMPLES: usize = 5;
 
 /// What became of the lines.
 #[derive(Debug, Default, Serialize)]
-pub struct Intake {
+pub struct LineCounts {
     /// Blank lines and headers aside.
     pub lines: u64,
     pub unreadable: u64,
@@ -43,7 +43,7 @@ pub struct Stream<'a> {
     disorder: Micros,
     /// The times of the first and the latest event given out.
     pub span: Option<(Micros, Micros)>,
-    pub intake: Intake,
+    pub counts: LineCounts,
 }
 
 struct Source {
@@ -59,8 +59,8 @@ struct Source {
 impl<'a> Stream<'a> {
     /// A line may come up to `disorder` after lines with later times: proxies log a request when it ends.
     pub fn new(mapping: &'a Mapping, disorder: Duration) -> Self {
-        let intake = Intake { whole_seconds: true, ..Intake::default() };
-        Self { mapping, sources: Vec::new(), disorder: disorder.as_micros() as Micros, span: None, intake }
+        let counts = LineCounts { whole_seconds: true, ..LineCounts::default() };
+        Self { mapping, sources: Vec::new(), disorder: disorder.as_micros() as Micros, span: None, counts }
     }
 
     pub fn add(&mut self, name: String, input: impl Read + 'static) -> Result<()> {
@@ -80,13 +80,13 @@ impl<'a> Stream<'a> {
         let (room, now) = (MAX_WAITING / self.sources.len().max(1), self.span.map_or(0, |(_, latest)| latest));
         for source in &mut self.sources {
             while source.must_read_on(self.disorder, room) {
-                let read = source.read(self.mapping, now, &mut self.intake);
+                let read = source.read(self.mapping, now, &mut self.counts);
                 read.with_context(|| format!("cannot read {}", source.name))?;
             }
         }
         let heads = self.sources.iter_mut().filter_map(|source| Some((source.waiting.peek()?.0.time, source)));
         let Some((time, source)) = heads.min_by_key(|(time, _)| *time) else {
-            return self.intake.check().map(|()| None);
+            return self.counts.check().map(|()| None);
         };
         let Reverse(event) = source.waiting.pop().expect("it has a head");
         source.waiting_bytes -= size(&event);
@@ -102,25 +102,25 @@ impl Source {
         self.reached.is_some_and(|reached| !is_ripe(reached)) && self.waiting_bytes < room
     }
 
-    fn read(&mut self, mapping: &Mapping, now: Micros, intake: &mut Intake) -> Result<()> {
+    fn read(&mut self, mapping: &Mapping, now: Micros, counts: &mut LineCounts) -> Result<()> {
         let Some(line) = self.log.next_line()? else {
             self.reached = None;
             return Ok(());
         };
-        intake.lines += 1;
+        counts.lines += 1;
         match line.fault.map_or_else(|| mapping.event(line.number, &self.log.values(), &mut self.times), Err) {
-            Ok(event) if event.time < now => intake.too_late += 1,
+            Ok(event) if event.time < now => counts.too_late += 1,
             Ok(event) => {
-                intake.whole_seconds &= event.time % SECOND == 0;
+                counts.whole_seconds &= event.time % SECOND == 0;
                 self.reached = Some(event.time);
                 self.waiting_bytes += size(&event);
                 self.waiting.push(Reverse(event));
             }
             Err(cause) => {
-                intake.unreadable += 1;
-                if intake.unreadable_examples.len() < MAX_EXAMPLES {
+                counts.unreadable += 1;
+                if counts.unreadable_examples.len() < MAX_EXAMPLES {
                     let (file, text) = (self.name.clone(), self.log.excerpt());
-                    intake.unreadable_examples.push(Unreadable { file, line: line.number, cause, text });
+                    counts.unreadable_examples.push(Unreadable { file, line: line.number, cause, text });
                 }
             }
         }
@@ -132,7 +132,7 @@ fn size(event: &Event) -> usize {
     size_of::<Event>() + event.values.size()
 }
 
-impl Intake {
+impl LineCounts {
     /// Refuses a result that would mislead.
     fn check(&self) -> Result<()> {
         let Self { lines, unreadable, too_late, .. } = *self;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::Builder;
+use super::state::Builder;
 use crate::rules::{
     Budget, Level, Selector, Severity,
     address::{self, Prefixes},

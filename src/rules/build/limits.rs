@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Builder;
+use super::state::Builder;
 use crate::{
     limit::{Limit, MAX_LIMIT, Unit, Window},
     rules::{

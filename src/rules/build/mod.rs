@@ -4,40 +4,28 @@ mod levels;
 mod limits;
 mod options;
 mod overlay;
+mod state;
 
 use std::{collections::HashSet, fmt, mem, sync::Arc};
 
+pub use self::state::Builder;
 use super::{
-    Domain, Level, Problems, Rules, Severity,
     patterns::NodeId,
-    problem::{Place, Report, quote},
-    rule::path_text,
-    spec::{DescriptorSpec, DomainSpec, Field},
-    tree::{Map, Node, Tree},
+    problem::{Problems, Severity, quote},
+    spec::{DescriptorSpec, DomainSpec, Field, MAX_TREE_NODES},
+    tree::{Domain, Node, Rules, Tree},
     yaml,
 };
 
 /// The most levels of descriptors inside one another.
 const MAX_DEPTH: usize = 32;
-/// The most descriptors in all domains together.
-pub const MAX_DESCRIPTORS: usize = 500_000;
 
-/// Takes rules from any number of sources. A mistake does not stop it, so that [`Builder::finish`] can list them all.
-#[derive(Default)]
-pub struct Builder {
-    merge_domains: bool,
-    overlay: Vec<overlay::Patch>,
-    report: Report,
-    tree: Tree,
-    roots: Map<Arc<str>, NodeId>,
-    /// By branch and pattern.
-    regex_nodes: Map<(usize, Box<str>), NodeId>,
-    /// Each name in a `replaces`, with its domain and place.
-    replaced: Vec<(Arc<str>, Arc<str>, Place)>,
-    /// The source, domain and levels now being read.
-    file: Place,
-    domain: Arc<str>,
-    path: Vec<Arc<Level>>,
+impl Rules {
+    pub fn from_yaml(text: &str) -> Result<Self, Problems> {
+        let mut builder = Builder::default();
+        builder.add_yaml("rules", text);
+        builder.finish()
+    }
 }
 
 impl Builder {
@@ -117,8 +105,8 @@ impl Builder {
             return self.error(specs.place, format_args!("descriptors are nested more than {MAX_DEPTH} deep"));
         }
         for mut spec in specs.value.into_iter().flatten() {
-            if self.tree.nodes.len() >= MAX_DESCRIPTORS + self.roots.len() {
-                return self.report.error(self.file, format_args!("there are more than {MAX_DESCRIPTORS} descriptors"));
+            if self.tree.nodes.len() >= MAX_TREE_NODES + self.roots.len() {
+                return self.report.error(self.file, format_args!("there are more than {MAX_TREE_NODES} descriptors"));
             }
             let children = mem::take(&mut spec.descriptors);
             let node = self.enter_level(parent, &spec);
@@ -134,11 +122,6 @@ impl Builder {
         }
     }
 
-    fn add_node(&mut self, node: Node) -> NodeId {
-        self.tree.nodes.push(node);
-        self.tree.nodes.len() - 1
-    }
-
     fn warn_of_unknown_names(&mut self) {
         let limits = self.tree.rules.iter().flat_map(|rule| rule.limits.iter().map(|limit| (&rule.domain, limit)));
         let names: HashSet<_> = limits.filter_map(|(domain, limit)| Some((domain, limit.name.as_ref()?))).collect();
@@ -147,30 +130,6 @@ impl Builder {
                 let cause = format!("replaces does nothing: no limit in this domain is named {}", quote(name));
                 self.report.add(Severity::Warning, *place, cause);
             }
-        }
-    }
-
-    fn describe(&self, node: NodeId) -> String {
-        self.report.describe(self.tree.nodes[node].place)
-    }
-
-    fn or_file(&self, place: Place) -> Place {
-        if place.line == 0 { self.file } else { place }
-    }
-
-    fn error(&mut self, place: Place, cause: impl fmt::Display) {
-        self.note(Severity::Error, place, cause);
-    }
-
-    fn warn(&mut self, place: Place, cause: impl fmt::Display) {
-        self.note(Severity::Warning, place, cause);
-    }
-
-    fn note(&mut self, severity: Severity, place: Place, cause: impl fmt::Display) {
-        if place.line == 0 && !self.path.is_empty() {
-            self.report.add(severity, self.file, format_args!("at {:.400}: {cause}", path_text(&self.path)));
-        } else {
-            self.report.add(severity, self.or_file(place), cause);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What each of the options in `spec::limit_options!` does to a limit, whether its rule or the overlay gives it.
 
-use super::Builder;
+use super::state::Builder;
 use crate::{
     limit::{Algorithm, Keyword, Limit, MAX_LIMIT, Unit, Window, Zone},
     rules::{

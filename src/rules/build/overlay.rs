@@ -1,11 +1,11 @@
 //! The overlay: options set on rules that were written elsewhere, such as by a control plane.
 
-use super::Builder;
+use super::state::{Builder, Patch};
 use crate::{
     limit::{Limit, Unit},
     rules::{
         rule::written_path,
-        spec::{LimitSpec, OverlaySpec, PatchSpec},
+        spec::{LimitSpec, OverlaySpec},
         wildcard::Wildcard,
         yaml,
     },
@@ -13,13 +13,6 @@ use crate::{
 
 /// Each item is tried on every rule.
 const MAX_PATCHES: usize = 1_000;
-
-pub struct Patch {
-    domain: Wildcard,
-    path: Wildcard,
-    spec: PatchSpec,
-    used: bool,
-}
 
 impl Builder {
     /// Reads an overlay, which applies to the rules that are added after it.

@@ -8,9 +8,8 @@ pub(super) use document::Node;
 use document::{Key, Kind};
 
 use super::{
-    MAX_DESCRIPTORS,
     problem::{Place, Report, nearest, quote},
-    spec::{Count, Field, Networks, SECTIONS, Section, Text, Word},
+    spec::{Count, Field, MAX_TREE_NODES, Networks, SECTIONS, Section, Text, Word},
 };
 use crate::limit::{Keyword, Unit};
 
@@ -107,8 +106,8 @@ impl<T: Read> Read for Vec<T> {
             Kind::List(items) if items.is_empty() => Ok(None),
             Kind::List(items) => {
                 reader.items += items.len();
-                if reader.items > MAX_DESCRIPTORS {
-                    return Err(format!("the file lists more than {MAX_DESCRIPTORS} descriptors and limits"));
+                if reader.items > MAX_TREE_NODES {
+                    return Err(format!("the file lists more than {MAX_TREE_NODES} descriptors and limits"));
                 }
                 let mut list = Vec::with_capacity(items.len());
                 list.extend(reader.items(items).map(|(_, item)| item));

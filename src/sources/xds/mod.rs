@@ -16,9 +16,10 @@ use tonic::{
 };
 
 use super::{
-    Status, XdsConfig,
+    config::XdsConfig,
     loader::Delivery,
     resources::{Resources, TYPE_URL},
+    status::Status,
 };
 use crate::{
     proto::{
@@ -97,8 +98,8 @@ impl Client {
             if response.type_url != TYPE_URL {
                 continue;
             }
-            let (verdict, receipt) = oneshot::channel();
-            let delivery = Delivery { resources: Resources::new(response.resources), verdict };
+            let (reply, receipt) = oneshot::channel();
+            let delivery = Delivery { resources: Resources::new(response.resources), reply };
             self.loader.send(delivery).ok().context("rules are no longer being loaded")?;
             let error_detail = receipt.await?.err().map(|problems| {
                 let mistakes: Vec<_> = problems.errors().take(10).map(ToString::to_string).collect();

@@ -8,7 +8,10 @@ use serde::{
 };
 use serde_json::{Map, Value};
 
-use super::{Cells, Reader, field::same_name};
+use super::{
+    field::same_name,
+    line::{Cells, Reader},
+};
 
 pub struct Json {
     pub wanted: Vec<String>,

@@ -1,9 +1,10 @@
 //! Reads one access log, in whichever format it is, and gives the wanted fields of each line.
 
 mod decode;
+mod delimited;
 mod field;
 mod json;
-mod table;
+mod line;
 mod text;
 pub mod time;
 
@@ -17,40 +18,14 @@ use smallvec::SmallVec;
 
 pub use self::field::Field;
 use self::{
+    delimited::{Csv, Header},
     json::Json,
-    table::{Header, Table},
+    line::{Cells, Input, Line, MAX_LINE, Reader},
     text::Text,
 };
 
-/// The longest line, in bytes.
-const MAX_LINE: u64 = 1 << 20;
 /// The format is told from this many bytes, which reach past a proxy's start-up messages.
 const HEAD: u64 = 256 << 10;
-
-type Input = BufReader<Box<dyn Read>>;
-
-/// Reads a format that has one request on each line.
-trait Reader {
-    /// Sets every cell, or says what is wrong with the line.
-    fn read(&self, line: &[u8], cells: &mut Cells) -> Result<(), String>;
-}
-
-/// The current line's value for each source of each wanted field.
-struct Cells(Vec<Vec<u8>>);
-
-impl Cells {
-    /// Logs write a dash for a value that is absent.
-    fn set(&mut self, cell: usize, value: &[u8]) {
-        let value = value.trim_ascii();
-        if value == b"-" { b"" } else { value }.clone_into(&mut self.0[cell]);
-    }
-}
-
-pub struct Line {
-    pub number: u64,
-    /// Why it cannot be read.
-    pub fault: Option<String>,
-}
 
 pub struct Log {
     format: Format,
@@ -62,7 +37,7 @@ pub struct Log {
 
 enum Format {
     Lines { reader: Box<dyn Reader>, input: Input, line: Vec<u8>, number: u64 },
-    Table(Box<Table>),
+    Csv(Box<Csv>),
 }
 
 impl Log {
@@ -91,7 +66,7 @@ impl Log {
             None => {
                 let header = Header::find(&head, &fields[0]).with_context(|| unknown_format(&head, &fields[0]))?;
                 let names = header.names.clone();
-                (Format::Table(Box::new(Table::new(input, header, &wanted)?)), names, fields.len())
+                (Format::Csv(Box::new(Csv::new(input, header, &wanted)?)), names, fields.len())
             }
         };
         if let Some(missing) = fields[..required].iter().find(|field| !field.is_among(&names)) {
@@ -103,7 +78,7 @@ impl Log {
     /// Moves to the next line that is not blank.
     pub fn next_line(&mut self) -> Result<Option<Line>> {
         match &mut self.format {
-            Format::Table(table) => table.next_line(&mut self.cells),
+            Format::Csv(csv) => csv.next_line(&mut self.cells),
             Format::Lines { reader, input, line, number } => loop {
                 line.clear();
                 *number += 1;
@@ -138,7 +113,7 @@ impl Log {
     /// The start of the line, to show to the user.
     pub fn excerpt(&self) -> String {
         match &self.format {
-            Format::Table(table) => excerpt(&table.last_text()),
+            Format::Csv(csv) => excerpt(&csv.last_text()),
             Format::Lines { line, .. } => excerpt(line),
         }
     }

@@ -5,7 +5,10 @@ use std::{borrow::Cow, sync::LazyLock};
 use regex::bytes::{Captures, Regex};
 use smallvec::SmallVec;
 
-use super::{Cells, Reader, field::same_name};
+use super::{
+    field::same_name,
+    line::{Cells, Reader},
+};
 
 /// The position of the request line, which becomes the three fields after it.
 const REQUEST: &str = "request";

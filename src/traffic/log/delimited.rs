@@ -5,7 +5,10 @@ use std::io::{Read, Take};
 use anyhow::{Result, bail, ensure};
 use csv::{ByteRecord, ReaderBuilder, Terminator};
 
-use super::{Cells, Field, Input, Line, MAX_LINE, field::same_name};
+use super::{
+    field::{Field, same_name},
+    line::{Cells, Input, Line, MAX_LINE},
+};
 
 pub struct Header {
     /// The bytes and lines up to its end, with any title above it.
@@ -43,7 +46,7 @@ fn csv_reader<R: Read>(separator: u8, input: R) -> csv::Reader<R> {
         .from_reader(input)
 }
 
-pub struct Table {
+pub struct Csv {
     rows: csv::Reader<Take<Input>>,
     row: ByteRecord,
     header: Header,
@@ -51,7 +54,7 @@ pub struct Table {
     wanted: Vec<Option<usize>>,
 }
 
-impl Table {
+impl Csv {
     pub fn new(mut input: Input, header: Header, wanted: &[String]) -> Result<Self> {
         std::io::copy(&mut input.by_ref().take(header.length), &mut std::io::sink())?;
         let column = |wanted: &String| {
