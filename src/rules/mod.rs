@@ -27,6 +27,7 @@ pub use rule::{Counted, Level, MAX_LIMITS, Match, Rule, Selector};
 pub use trace::{Miss, Step, Trace};
 pub use tree::{Domain, Rules};
 pub use view::{LevelView, LimitView, RuleView};
+pub use yaml::yaml_to_json;
 
 /// The rules in force. Empty until rules first load.
 pub type Current = arc_swap::ArcSwapOption<Rules>;

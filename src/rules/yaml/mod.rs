@@ -8,7 +8,7 @@ pub(super) use document::Node;
 use document::{Key, Kind};
 
 use super::{
-    problem::{Place, Report, nearest, quote},
+    problem::{Place, Problems, Report, nearest, quote},
     spec::{Count, Field, MAX_TREE_NODES, Networks, SECTIONS, Section, Text, Word},
 };
 use crate::limit::{Keyword, Unit};
@@ -29,6 +29,13 @@ pub(super) fn read<T: Read>(text: &str, file: Place, report: &mut Report) -> Vec
         result.map_err(|cause| reader.report.error(place, cause)).ok().flatten()
     };
     documents.into_iter().filter_map(read).collect()
+}
+
+/// Each document of any YAML file, within the bounds that rule files have.
+pub fn yaml_to_json(name: &str, text: &str) -> Result<Vec<serde_json::Value>, Problems> {
+    let mut report = Report::default();
+    let documents = read(text, report.add_file(name), &mut report);
+    if report.has_errors() { Err(report.finish().0) } else { Ok(documents) }
 }
 
 fn refuse_manifest(node: &Node<'_>) -> Result<(), String> {
@@ -181,6 +188,12 @@ impl Read for serde_json::Map<String, serde_json::Value> {
     fn read(node: Node<'_>, _: &mut Reader<'_>) -> Result<Option<Self>, String> {
         let entries = node.into_mapping("metadata")?;
         Ok((!entries.is_empty()).then(|| json_object(entries)))
+    }
+}
+
+impl Read for serde_json::Value {
+    fn read(node: Node<'_>, _: &mut Reader<'_>) -> Result<Option<Self>, String> {
+        Ok(Some(json(node)))
     }
 }
 
