@@ -1,5 +1,7 @@
 //! No value makes matching take long, and a value that tries to gains nothing.
 
+use std::time::Duration;
+
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
@@ -7,6 +9,8 @@ use sluicegate::{
     call::Entry,
     rules::{Budget, Rules, TooCostly},
 };
+
+use crate::support::{Envoy, Request, Server, Verdict, clear_of_window_edge};
 
 const BROWSER: &str =
     "Mozilla/5.0 (Macintosh; Intel Mac OS X 10_15_7) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/131.0 Safari/537.36";
@@ -104,6 +108,46 @@ fn many_regexes_that_cannot_be_indexed_get_a_warning() {
     let warnings = |count| load("regex", (0..count).map(|n| format!(r"\w{{{n},}}\d"))).warnings().to_string();
     assert_eq!(warnings(64), "");
     assert!(warnings(65).contains("have no fixed text"));
+}
+
+#[tokio::test]
+async fn a_padded_header_is_refused_cheaply_through_envoy() {
+    const PADDED: u32 = 10;
+    let server = Server::with_rules(&file("regex", bots(200), false)).start().await;
+    let by =
+        |key| json!({"actions": [{"request_headers": {"header_name": format!("x-{key}"), "descriptor_key": key}}]});
+    let envoy = Envoy::start(Envoy::config(server.ports.grpc, &json!([by("agent"), by("user")]).to_string())).await;
+    clear_of_window_edge(Duration::from_secs(3_600), Duration::from_secs(30)).await;
+    let status = async |header, value: &str| envoy.get("/", &[(header, value)]).await.status;
+    assert_eq!(status("x-user", "blocked").await, 200);
+
+    let before = server.cpu_time();
+    for seed in 0..PADDED {
+        let padded = padding(seed.into());
+        let statuses =
+            tokio::join!(status("x-agent", &padded), status("x-user", "blocked"), status("x-agent", BROWSER));
+        assert_eq!(statuses, (429, 429, 200));
+    }
+    // An unoptimised build takes tens of times the millisecond. Without a bound, an optimised one takes a second.
+    let each = (server.cpu_time() - before) / PADDED;
+    assert!(each < Duration::from_millis(100), "{each:?}");
+    let bot = BROWSER.replace("Chrome", "bot7;");
+    for expected in [200, 200, 429] {
+        assert_eq!(status("x-agent", &bot).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn no_kind_of_call_gets_a_costly_value_through_but_shadow_mode_does() {
+    let rules = file("regex", bots(200), false);
+    let padded = || Request::new(&format!("agent={}", padding(0).replace(';', "%3B")));
+    let server = Server::with_rules(&rules).env("QUOTA_MODE", "true").start().await;
+    for request in [padded(), padded().cost(0), padded().limit(100, "second"), padded().and("user=a")] {
+        assert_eq!(server.client().verdict(request).await, Verdict::OverLimit);
+    }
+    assert_eq!(server.client().remaining("user=a").await, 1);
+    let server = Server::with_rules(&rules).env("SHADOW_MODE", "true").start().await;
+    assert_eq!(server.client().verdict(padded()).await, Verdict::Ok);
 }
 
 fn regex() -> impl Strategy<Value = String> {
