@@ -14,6 +14,7 @@ mod metrics;
 mod naming;
 mod options;
 mod plan;
+mod quota;
 mod refunds;
 mod refusals;
 mod remembered;
@@ -34,6 +35,7 @@ pub use self::{
     global::Global,
     inspect::{CounterPage, CounterState, PlannedCounter, planned_counters},
     options::Options,
+    quota::Backend,
 };
 use self::{
     background::Background,

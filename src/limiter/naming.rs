@@ -52,12 +52,13 @@ impl<'r> Naming<'_, 'r> {
     }
 
     /// The counter in the reference's format. If its key is too long: one under a short key, and then that one.
-    pub fn reference_counter(&self, limit: &Limit) -> (Counter, Option<Counter>) {
+    pub fn reference_counter(&self, limit: &Limit, calendar_months: bool) -> (Counter, Option<Counter>) {
         let entries = self.descriptor.entries.iter().enumerate().map(|(i, entry)| match self.counted(i) {
             Counted::Pattern(pattern) => [&entry.key[..], pattern.as_bytes()],
             _ => [&entry.key[..], &entry.value[..]],
         });
-        let counter = |key| Counter { key, limit: limit.clone(), format: Format::Reference };
+        let format = Format::Reference { by_calendar: calendar_months && limit.window.unit() == Unit::Month };
+        let counter = |key| Counter { key, limit: limit.clone(), format };
         let key = self.keys.reference_key(self.domain, entries);
         if key.len() <= MAX_REFERENCE_KEY {
             return (counter(key), None);

@@ -8,6 +8,8 @@ use crate::limit::FailurePolicy;
 pub struct Options {
     /// `SHARE_REFERENCE_COUNTERS`
     pub share_reference_counters: bool,
+    /// `USE_CALENDAR_MONTH_RATE_LIMIT`
+    pub calendar_months: bool,
     /// `STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT`, if it is set.
     pub stop_increment_when_over: Option<bool>,
     /// `SHADOW_MODE`
@@ -28,6 +30,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             share_reference_counters: false,
+            calendar_months: false,
             stop_increment_when_over: None,
             shadow_mode: false,
             quota_mode: false,

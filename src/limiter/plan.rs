@@ -16,8 +16,10 @@ pub struct Plan {
     pub statuses: SmallVec<[Status; 1]>,
     /// In the order of the descriptors.
     pub checks: SmallVec<[Check; 1]>,
-    /// How many descriptors must be over for the quota group to refuse, counting those that never can be.
-    pub quota_size: usize,
+    /// For each descriptor, the first of its quota group. Empty if the call has no such group.
+    pub quota_groups: Vec<usize>,
+    /// Counts also the groups that can never be over.
+    pub quota_group_count: usize,
     pub known_domain: bool,
     /// `SHADOW_MODE` is on.
     pub all_shadow: bool,
@@ -58,7 +60,7 @@ pub struct Check {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Ordinary,
-    /// The call is refused only if all such descriptors are over.
+    /// The call is refused only if all its quota groups are over. See [`super::quota`].
     Quota,
     Shadow,
     /// It is never over.

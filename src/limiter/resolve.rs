@@ -10,7 +10,7 @@ use super::{
     call_override::CallOverride,
     naming::Naming,
     plan::{Check, Plan, Purpose, Role},
-    usage,
+    quota, usage,
 };
 use crate::{
     call::{Call, Descriptor},
@@ -46,13 +46,8 @@ impl Plan {
             }
         }
 
-        // A quota group of one refuses as an ordinary descriptor does, and so the script can decide it.
-        if self.quota_size == 1 {
-            for check in self.checks.iter_mut().filter(|check| check.role == Role::Quota && check.is_limit()) {
-                if let Action::Take(take) = &mut check.op.action {
-                    take.veto = true;
-                }
-            }
+        if self.statuses.iter().any(|status| status.quota) {
+            quota::group(self, call);
         }
         Ok(())
     }
@@ -97,7 +92,6 @@ impl<'a> Resolver<'a> {
             return;
         }
         status.quota = self.options.quota_mode || is_limited && rule.is_some_and(|rule| rule.quota_mode);
-        self.plan.quota_size += usize::from(status.quota);
         if !is_limited {
             status.replaced = rule.is_some();
             return;
@@ -164,7 +158,7 @@ impl<'a> Resolver<'a> {
         in_references_format: bool,
     ) -> (Counter, Option<Counter>) {
         match in_references_format {
-            true => naming.reference_counter(limit),
+            true => naming.reference_counter(limit, self.options.calendar_months),
             false => (Counter::new(self.keys.key(&self.stem, limit), limit.clone()), None),
         }
     }

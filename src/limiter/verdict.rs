@@ -5,6 +5,7 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 use super::{
     Answer, Reading,
     plan::{Check, Plan, Role},
+    quota,
 };
 use crate::{limit::FailurePolicy, rules::Rules, store::Failure};
 
@@ -27,15 +28,8 @@ impl Verdict {
 
 impl Plan {
     pub fn verdict(&self) -> Verdict {
-        let mut quotas_over = 0;
-        for checks in self.descriptors().filter(|checks| checks.iter().any(Check::is_over)) {
-            match checks[0].role {
-                Role::Ordinary => return Verdict::Refuse,
-                Role::Quota => quotas_over += 1,
-                Role::Shadow | Role::Refund => {}
-            }
-        }
-        if quotas_over > 0 && quotas_over == self.quota_size { Verdict::Refuse } else { Verdict::Pass }
+        let is_over = self.checks.iter().any(|check| check.role == Role::Ordinary && check.is_over());
+        if is_over || quota::is_exhausted(self) { Verdict::Refuse } else { Verdict::Pass }
     }
 
     /// A refusal wins over an error, and an error over a pass. A call that fails keeps the charges that it made,

@@ -1,5 +1,6 @@
 //! From the limiter's [`Answer`] to Envoy's message.
 
+use indexmap::IndexSet;
 use prost_types::{Struct, Value, value::Kind};
 use serde_json::{Map, Value as Json, json};
 
@@ -7,7 +8,7 @@ use super::config::{HeaderNames, ResponseOptions};
 use crate::{
     call::{Call, Descriptor},
     limit::Keyword,
-    limiter::{Answer, Status},
+    limiter::{Answer, Backend, Status},
     proto::{
         core::HeaderValue,
         rls::{
@@ -86,7 +87,7 @@ fn headers(response: &RateLimitResponse, answer: &Answer, names: &HeaderNames) -
     headers
 }
 
-/// The call itself, and the `metadata` of the rules that it passed, in the reference's shape.
+/// The call itself, the `metadata` of the rules that it passed, and the backends that have quota left, in the reference's shape.
 fn metadata(call: &Call, answer: &Answer) -> Map<String, Json> {
     let mut fields = Map::new();
     fields.insert("domain".to_owned(), String::from_utf8_lossy(&call.domain).into());
@@ -94,15 +95,31 @@ fn metadata(call: &Call, answer: &Answer) -> Map<String, Json> {
     if call.hits_addend != 0 {
         fields.insert("hitsAddend".to_owned(), call.hits_addend.into());
     }
+    let passed = passed(call, answer);
     let mut merged = Map::new();
-    let passed = answer.statuses.iter().filter(|it| !it.refused && !it.unlimited && !it.overridden && !it.replaced);
-    for own in passed.filter_map(|status| answer.rule(status)?.metadata.as_ref()) {
+    let by_rule = passed.iter().map(|(_, status)| status).filter(|it| !it.overridden && !it.replaced);
+    for own in by_rule.filter_map(|status| answer.rule(status)?.metadata.as_ref()) {
         merge(&mut merged, own);
+    }
+    let backends: IndexSet<_> = passed.iter().filter_map(|(backend, _)| *backend).collect();
+    if !backends.is_empty() && answer.statuses.iter().any(|status| status.quota) {
+        let text = String::from_utf8_lossy;
+        let list =
+            backends.iter().map(|it| json!({Backend::NAME_KEY: text(it.name), Backend::MODEL_KEY: text(it.model)}));
+        fields.insert("passedBackends".to_owned(), list.collect());
     }
     if !merged.is_empty() {
         fields.insert("metadata".to_owned(), merged.into());
     }
     fields
+}
+
+/// The descriptors that are not over, and are not in a quota group that is.
+fn passed<'a>(call: &'a Call, answer: &'a Answer) -> Vec<(Option<Backend<'a>>, &'a Status)> {
+    let all = call.descriptors.iter().map(Backend::of).zip(&answer.statuses);
+    let spent: IndexSet<_> = all.clone().filter(|(_, it)| it.quota && it.refused).filter_map(|it| it.0).collect();
+    let is_spent = |backend: &Option<Backend<'a>>| backend.is_some_and(|backend| spent.contains(&backend));
+    all.filter(|(backend, it)| !(it.refused || it.unlimited || it.quota && is_spent(backend))).collect()
 }
 
 fn describe(descriptor: &Descriptor) -> Json {

@@ -44,12 +44,15 @@ settings! {
     /// Keep fixed windows of a day or more in the keys of envoyproxy/ratelimit, so that both can run side by side.
     /// True under the name ratelimit, and otherwise false.
     SHARE_REFERENCE_COUNTERS: bool;
+    /// In those keys, a month is the calendar's in UTC, and not 30 days. Our own keys always follow the calendar.
+    USE_CALENDAR_MONTH_RATE_LIMIT: bool = "false";
 }
 
 /// The store has no Redis yet.
 pub fn read(reader: &Reader, persona: Persona) -> (limiter::Options, store::Config) {
     let options = limiter::Options {
         share_reference_counters: reader.given(&SHARE_REFERENCE_COUNTERS).unwrap_or(persona == Persona::Ratelimit),
+        calendar_months: reader.get(&USE_CALENDAR_MONTH_RATE_LIMIT),
         stop_increment_when_over: reader.given(&STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT),
         shadow_mode: reader.get(&SHADOW_MODE),
         quota_mode: reader.get(&QUOTA_MODE),

@@ -19,8 +19,10 @@ pub struct Counter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Native,
-    /// With the reference's key, integer value and window edges.
-    Reference,
+    /// With the reference's key and integer value. Its windows are equally long, unless they go by the calendar.
+    Reference {
+        by_calendar: bool,
+    },
     /// It counts marks that one call leaves for a later one, and limits nothing. See `lua/marks.lua`.
     Marks,
 }
@@ -43,14 +45,14 @@ impl Counter {
     /// The edges of its window around some time.
     pub fn bounds(&self, now: Micros) -> Bounds {
         match self.format {
-            Format::Reference => self.limit.window.regular_bounds(now),
+            Format::Reference { by_calendar: false } => self.limit.window.regular_bounds(now),
             _ => self.limit.window.bounds(now),
         }
     }
 
     /// The key in use at some time.
     pub fn key_at(&self, now: Micros) -> Bytes {
-        if self.format != Format::Reference {
+        if !matches!(self.format, Format::Reference { .. }) {
             return self.key.clone();
         }
         let start = self.bounds(now).start / crate::limit::SECOND;

@@ -70,7 +70,7 @@ impl Step {
     pub fn new(Op { counter, action, .. }: &Op, now: impl FnOnce() -> Micros) -> Self {
         let (limit, window) = (&counter.limit, &counter.limit.window);
         let (key, encoding, bounds) = match counter.format {
-            Format::Reference => {
+            Format::Reference { .. } => {
                 let now = now();
                 (counter.key_at(now), Encoding::Integer, counter.bounds(now))
             }

@@ -1,5 +1,6 @@
 //! The binary's flags, variables, first log lines and signals.
 
+mod additions;
 mod deployments;
 mod unknown;
 

@@ -76,6 +76,27 @@ async fn shared_counters_have_the_references_keys_values_and_windows() {
 }
 
 #[tokio::test]
+async fn shared_months_can_follow_the_calendar_while_years_do_not() {
+    let redis = Redis::start().await;
+    let backend = Backend::new(single(&redis), "")
+        .with(|options| (options.share_reference_counters, options.calendar_months) = (true, true));
+    let rig = backend.limit("requests_per_unit: 2, unit: month").await;
+    for (time, start, seconds_left) in [
+        ("2027-01-04T00:00Z", 1_798_761_600, 28 * 86_400),
+        ("2027-02-28T23:59:00Z", 1_801_440_000, 60),
+        ("2027-03-01T00:00Z", 1_803_859_200, 31 * 86_400),
+        ("2028-02-01T00:00Z", 1_832_976_000, 29 * 86_400),
+    ] {
+        rig.set_time(time);
+        assert_eq!((rig.passes("user=a", 3).await, rig.reset("user=a").await), (2, seconds_left), "{time}");
+        assert_eq!(redis.query::<u64>(&["GET", &format!("test_user_a_{start}")]), 2, "{time}");
+        assert_eq!(rig.used("user=a").await, [2]);
+    }
+    assert!(rig.allows("user=b limit=1/month").await && rig.allows("user=c limit=1/year").await);
+    assert_eq!([redis.keys("*_b_*"), redis.keys("*_c_*")], [["test_user_b_1832976000"], ["test_user_c_1829088000"]]);
+}
+
+#[tokio::test]
 async fn the_calendar_follows_redis_when_our_clock_is_wrong() {
     clear_of_window_edge(Duration::from_secs(86_400), Duration::from_secs(30)).await;
     let redis = Redis::start().await;
