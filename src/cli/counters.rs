@@ -81,26 +81,28 @@ struct Reset {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let client = Client::new(&args.server, args.admin_token)?;
-    match args.action {
-        Action::List(args) => list(&client, &args),
-        Action::Get(args) => get(&client, &args),
-        Action::Reset(args) => reset(&client, args),
-    }
+    super::block_on(async {
+        match args.action {
+            Action::List(args) => list(&client, &args).await,
+            Action::Get(args) => get(&client, &args).await,
+            Action::Reset(args) => reset(&client, args).await,
+        }
+    })
 }
 
 const NO_LIMIT: &str = "No limit applies to this descriptor, so it has no counter. `sluicegate explain` says why.";
 
-fn get(client: &Client, args: &Get) -> Result<Outcome> {
+async fn get(client: &Client, args: &Get) -> Result<Outcome> {
     let query = [("domain", &*args.domain), ("descriptor", &args.descriptor.to_string())];
-    let found: Counters = client.get("/api/counter", &query)?;
+    let found: Counters = client.get("/api/counter", &query).await?;
     conclude(args.format, &found, "", NO_LIMIT)
 }
 
-fn reset(client: &Client, args: Reset) -> Result<Outcome> {
+async fn reset(client: &Client, args: Reset) -> Result<Outcome> {
     let nothing = if args.key.is_some() { "That is not a counter's key." } else { NO_LIMIT };
     let descriptor = args.descriptor.map(|descriptor| descriptor.to_string());
     let query = given([("domain", &args.domain), ("descriptor", &descriptor), ("key", &args.key)]);
-    let before: Counters = client.delete("/api/counter", &query)?;
+    let before: Counters = client.delete("/api/counter", &query).await?;
     let heading = match before.counters.iter().all(|counter| counter.used == Some(0)) {
         true => "Nothing had been used. If `list` shows a hash or a pattern, reset by --key.\n",
         false => "Reset. Until now:\n",
@@ -117,8 +119,8 @@ fn conclude(format: Format, found: &Counters, heading: &str, nothing: &str) -> R
     Ok(Outcome::of(any))
 }
 
-fn list(client: &Client, args: &List) -> Result<Outcome> {
-    let mut page = read_page(client, args, args.cursor.clone())?;
+async fn list(client: &Client, args: &List) -> Result<Outcome> {
+    let mut page = read_page(client, args, args.cursor.clone()).await?;
     if page.counters.is_empty() {
         return conclude(args.format, &page, "", "No such counters are in use.");
     }
@@ -127,7 +129,7 @@ fn list(client: &Client, args: &List) -> Result<Outcome> {
         if !args.all || page.next.is_none() {
             break;
         }
-        page = read_page(client, args, page.next)?;
+        page = read_page(client, args, page.next).await?;
         if page.counters.is_empty() {
             break;
         }
@@ -140,13 +142,13 @@ fn list(client: &Client, args: &List) -> Result<Outcome> {
 }
 
 /// Asks until the page is full or the list ends, since the server cuts a long search short.
-fn read_page(client: &Client, args: &List, mut cursor: Option<String>) -> Result<Counters> {
+async fn read_page(client: &Client, args: &List, mut cursor: Option<String>) -> Result<Counters> {
     let mut counters = Vec::new();
     let progress = output::progress(None).with_message("searching the store");
     loop {
         let limit = Some((args.limit - counters.len()).to_string());
         let query = [("domain", &args.domain), ("contains", &args.contains), ("cursor", &cursor), ("limit", &limit)];
-        let part: Counters = client.get("/api/counters", &given(query))?;
+        let part: Counters = client.get("/api/counters", &given(query)).await?;
         counters.extend(part.counters);
         if counters.len() >= args.limit || part.next.is_none() {
             counters.sort_by(|a, b| (&a.domain, &a.descriptor, &a.key).cmp(&(&b.domain, &b.descriptor, &b.key)));

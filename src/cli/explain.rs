@@ -64,7 +64,7 @@ fn ask(server: &str, args: &Args) -> Result<Explanation> {
     let descriptors: Vec<_> = args.descriptors.iter().map(ToString::to_string).collect();
     let mut query = vec![("domain", args.domain.as_str())];
     query.extend(descriptors.iter().map(|descriptor| ("descriptor", descriptor.as_str())));
-    Client::new(server, args.admin_token.clone())?.get("/api/explain", &query)
+    super::block_on(Client::new(server, args.admin_token.clone())?.get("/api/explain", &query))
 }
 
 fn text(explained: &Explained) -> String {

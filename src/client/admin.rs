@@ -3,11 +3,17 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
 use http::{Method, Request, StatusCode, header};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper_util::{client::legacy, rt::TokioExecutor};
 use serde::{Deserialize, de::DeserializeOwned};
+use tokio::time::timeout;
 use url::Url;
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+/// A look-up by fingerprint walks the whole store.
+const TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_ANSWER: usize = 16 << 20;
 
 #[derive(Deserialize)]
 struct ErrorBody {
@@ -15,7 +21,6 @@ struct ErrorBody {
 }
 
 pub struct Client {
-    agent: ureq::Agent,
     server: Url,
     token: Option<String>,
 }
@@ -29,22 +34,20 @@ impl Client {
         let url = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
         let url = Url::parse(&url).with_context(|| format!("{server:?} is neither HOST:PORT nor a URL"))?;
         ensure!(url.scheme() == "http", "the admin port speaks http, not {}", url.scheme());
-        // Neither a proxy from the environment nor the target of a redirect should see the token.
-        let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
         let token = token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
         ensure!(token.as_ref().is_none_or(|token| token.is_ascii()), "the token has a character that is not ASCII");
-        Ok(Self { agent: config.timeout_global(Some(TIMEOUT)).build().new_agent(), server: url, token })
+        Ok(Self { server: url, token })
     }
 
-    pub fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T> {
-        self.send(Method::GET, path, query)
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T> {
+        self.send(Method::GET, path, query).await
     }
 
-    pub fn delete<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T> {
-        self.send(Method::DELETE, path, query)
+    pub async fn delete<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T> {
+        self.send(Method::DELETE, path, query).await
     }
 
-    fn send<T: DeserializeOwned>(&self, method: Method, path: &str, query: &[(&str, &str)]) -> Result<T> {
+    async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, query: &[(&str, &str)]) -> Result<T> {
         let mut url = self.server.clone();
         url.set_path(&format!("{}{path}", self.server.path().trim_end_matches('/')));
         url.query_pairs_mut().clear().extend_pairs(query);
@@ -53,15 +56,19 @@ impl Client {
             request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }
         let server = self.server.origin().ascii_serialization();
-        let response = self.agent.run(request.body(()).context("cannot write the request")?);
-        let mut response = response.with_context(|| format!("no admin port (DEBUG_PORT) answers at {server}"))?;
-
-        let status = response.status();
+        let request = request.body(Empty::<Bytes>::new()).context("cannot write the request")?;
+        let exchange = async {
+            let response = legacy::Client::builder(TokioExecutor::new()).build_http().request(request).await;
+            let response = response.with_context(|| format!("no admin port (DEBUG_PORT) answers at {server}"))?;
+            let (status, body) = (response.status(), Limited::new(response.into_body(), MAX_ANSWER).collect().await);
+            anyhow::Ok((status, body.map_err(anyhow::Error::from_boxed)?.to_bytes()))
+        };
+        let (status, body) = timeout(TIMEOUT, exchange).await.with_context(|| format!("{server} did not answer"))??;
         let stranger = || format!("{server} answered {status}, but not as Sluicegate's admin port (DEBUG_PORT) does");
         if status.is_success() {
-            return response.body_mut().read_json().with_context(stranger);
+            return serde_json::from_slice(&body).with_context(stranger);
         }
-        Err(match response.body_mut().read_json() {
+        Err(match serde_json::from_slice(&body) {
             Ok(ErrorBody { .. }) if status == StatusCode::UNAUTHORIZED && self.token.is_none() => {
                 anyhow!("the server wants its token: set ADMIN_TOKEN")
             }

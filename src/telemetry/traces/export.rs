@@ -1,20 +1,12 @@
 //! Sends spans to a collector by OTLP.
 
 use std::{
-    fmt::Debug,
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
-use bytes::Bytes;
-use http::{Request, Response};
-use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::HttpsConnectorBuilder;
-use hyper_util::{
-    client::legacy::{Client, connect::Connect},
-    rt::TokioExecutor,
-};
-use opentelemetry_http::{HttpClient, HttpError};
+use opentelemetry_http::hyper::HyperClient;
 use opentelemetry_otlp::{WithExportConfig, WithHttpConfig, WithTonicConfig};
 use opentelemetry_sdk::{
     Resource,
@@ -27,9 +19,6 @@ use tracing::warn;
 
 use super::{Config, Protocol};
 use crate::tls;
-
-/// The most bytes in a collector's reply.
-const MAX_REPLY: usize = 1 << 20;
 
 fn over_grpc(config: &Config) -> anyhow::Result<opentelemetry_otlp::SpanExporter> {
     let mut builder = opentelemetry_otlp::SpanExporter::builder().with_tonic().with_timeout(config.timeout);
@@ -47,28 +36,16 @@ fn over_grpc(config: &Config) -> anyhow::Result<opentelemetry_otlp::SpanExporter
 }
 
 fn over_http(config: &Config) -> anyhow::Result<opentelemetry_otlp::SpanExporter> {
-    let (builder, client) =
-        (opentelemetry_otlp::SpanExporter::builder().with_http(), Client::builder(TokioExecutor::new()));
+    let builder = opentelemetry_otlp::SpanExporter::builder().with_http();
     let builder = match &config.tls {
         Some(files) => {
             let connector = HttpsConnectorBuilder::new().with_tls_config(files.load()?).https_only().enable_http1();
-            builder.with_http_client(Hyper(client.build(connector.build())))
+            builder.with_http_client(HyperClient::new(connector.build(), config.timeout, None))
         }
-        None => builder.with_http_client(Hyper(client.build_http())),
+        None => builder.with_http_client(HyperClient::with_default_connector(config.timeout, None)),
     };
     let builder = builder.with_protocol(opentelemetry_otlp::Protocol::HttpBinary).with_timeout(config.timeout);
     Ok(builder.with_endpoint(&config.endpoint).build()?)
-}
-
-#[derive(Debug)]
-struct Hyper<C>(Client<C, Full<Bytes>>);
-
-#[async_trait::async_trait]
-impl<C: Connect + Clone + Debug + Send + Sync + 'static> HttpClient for Hyper<C> {
-    async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
-        let (head, body) = self.0.request(request.map(Full::new)).await?.into_parts();
-        Ok(Response::from_parts(head, Limited::new(body, MAX_REPLY).collect().await?.to_bytes()))
-    }
 }
 
 /// The SDK exports from a plain thread and keeps failures to itself. This lends it a runtime, and logs them.
