@@ -10,6 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::{
     dotted,
     loads::LOADS,
+    logs,
     recorder::{Config, Recorder},
     stats::{Snapshot, Stats},
     traces::Traces,
@@ -54,11 +55,17 @@ impl Telemetry {
         dotted::listing(&self.collect(), callers_values)
     }
 
-    /// Keeps the stats up to date. Never returns.
+    /// Keeps the stats up to date, and reports lost log lines. Never returns.
     pub async fn run(self: Arc<Self>) {
+        let mut reported = 0;
         loop {
             tokio::time::sleep(COLLECT_EVERY).await;
             self.collect().expire(Instant::now());
+            let lines = logs::dropped() - reported;
+            if lines > 0 {
+                tracing::warn!(lines, "log lines were dropped, because standard error was read too slowly");
+                reported += lines;
+            }
         }
     }
 

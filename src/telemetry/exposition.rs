@@ -8,7 +8,7 @@ use std::fmt::Write;
 use foldhash::{HashMap, HashSet};
 use prometheus::TextEncoder;
 
-use super::{collector::Telemetry, hits::Hits, latency::Latency, names, stats::Stats, worker_stats::Totals};
+use super::{collector::Telemetry, hits::Hits, latency::Latency, logs, names, stats::Stats, worker_stats::Totals};
 use crate::{
     background::giving_way,
     limit::{Keyword, Limit},
@@ -25,6 +25,8 @@ pub fn page(telemetry: &Telemetry, remaining: &[(&Rule, Limit, u64)], time_in_mi
     page.calls(&stats.totals);
     page.response_time(&stats.totals.latency, time_in_millis);
     page.hits(&stats);
+    let help = "Log lines lost because standard error was too slow.";
+    page.family("counter", "sluicegate_log_lines_dropped_total", help, [("", logs::dropped())]);
     if let Some(rules) = &stats.rules {
         page.limits(rules);
     }

@@ -1,25 +1,22 @@
-//! The log, on standard error. A thread of its own writes it, so that a slow reader never holds up a call.
+//! The log, on standard error. Threads of its own write it, so that a slow reader never holds up a call.
 
 use std::{
-    fmt,
-    io::{self, Write},
-    mem,
-    sync::LazyLock,
+    fmt, io, mem,
+    sync::{OnceLock, mpsc},
     thread,
     time::Duration,
 };
 
-use parking_lot::{Condvar, Mutex};
-use prometheus::{IntCounter, register_int_counter};
 use serde_json::{Map, Value};
 use tracing::{
     Event, Level, Metadata, Subscriber,
     field::{Field, Visit},
 };
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{
     Layer,
     filter::Targets,
-    fmt::{FmtContext, FormatEvent, FormatFields, MakeWriter, format::Writer},
+    fmt::{FmtContext, FormatEvent, FormatFields, format::Writer, writer::MakeWriterExt},
     layer::SubscriberExt,
     registry::LookupSpan,
 };
@@ -32,11 +29,10 @@ pub const START: &str = "sluicegate::start";
 /// The target of the lines of `LOG_REFUSALS`, which show at every level.
 pub(super) const REFUSALS: &str = "sluicegate::refusals";
 
-/// The most bytes that wait to be written. Lines about single calls get half, so they cannot crowd out a warning.
-const MAX_WAITING: usize = 2 << 20;
+/// The most lines that wait to be written: so many about single calls, and so many others, which those cannot crowd out.
+const MAX_WAITING: usize = 2_048;
 
-/// The writer's rest between writes, during which lines gather without waking it.
-const GATHER: Duration = Duration::from_millis(5);
+static DROPPED: OnceLock<[ErrorCounter; 2]> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
@@ -56,7 +52,7 @@ impl Keyword for Format {
 
 /// Keep it until the process ends: dropping it waits, for a second at most, until every line is written.
 #[must_use]
-pub struct Flush;
+pub struct Flush(Vec<WorkerGuard>);
 
 /// Starts the log. Libraries are kept out of it, since their lines can hold passwords.
 pub fn start(config: Config) -> anyhow::Result<Flush> {
@@ -64,93 +60,32 @@ pub fn start(config: Config) -> anyhow::Result<Flush> {
         .with_target("sluicegate", config.level)
         .with_target(START, if config.level == Level::ERROR { Level::ERROR } else { config.level.max(Level::INFO) })
         .with_target(REFUSALS, Level::INFO);
-    let lines = tracing_subscriber::fmt::layer().with_writer(ToQueue).with_ansi(false);
+    let queue =
+        || NonBlockingBuilder::default().buffered_lines_limit(MAX_WAITING).thread_name("log").finish(io::stderr());
+    let ((calls, calls_guard), (others, others_guard)) = (queue(), queue());
+    DROPPED.get_or_init(|| [calls.error_counter(), others.error_counter()]);
+    let is_about_a_call = |line: &Metadata<'_>| *line.level() >= Level::DEBUG || line.target() == REFUSALS;
+    let queues = calls.with_filter(is_about_a_call).or_else(others);
+    let lines = tracing_subscriber::fmt::layer().with_writer(queues).with_ansi(false);
     let lines = match config.format {
         Format::Text => lines.with_target(false).boxed(),
         Format::Json => lines.event_format(Json).boxed(),
     };
     tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(filter))?;
-    LazyLock::force(&DROPPED);
-    thread::Builder::new().name("log".into()).spawn(write_forever)?;
-    Ok(Flush)
+    Ok(Flush(vec![others_guard, calls_guard]))
 }
 
-struct Queue {
-    waiting: Vec<u8>,
-    writing: bool,
-    dropped: u64,
-}
-
-static QUEUE: Mutex<Queue> = Mutex::new(Queue { waiting: Vec::new(), writing: false, dropped: 0 });
-static QUEUED: Condvar = Condvar::new();
-static WRITTEN: Condvar = Condvar::new();
-
-static DROPPED: LazyLock<IntCounter> = LazyLock::new(|| {
-    register_int_counter!("sluicegate_log_lines_dropped_total", "Log lines lost because standard error was too slow.")
-        .expect("the name is valid and its own")
-});
-
-fn write_forever() {
-    loop {
-        let mut queue = QUEUE.lock();
-        QUEUED.wait_while(&mut queue, |queue| queue.waiting.is_empty());
-        let (lines, dropped) = (mem::take(&mut queue.waiting), mem::take(&mut queue.dropped));
-        queue.writing = true;
-        drop(queue);
-
-        // There is nowhere left to report a failure.
-        let _ = io::stderr().write_all(&lines);
-        if dropped > 0 {
-            tracing::warn!(lines = dropped, "log lines were dropped, because standard error was read too slowly");
-        }
-        QUEUE.lock().writing = false;
-        WRITTEN.notify_all();
-        thread::sleep(GATHER);
-    }
+/// How many lines were lost because standard error was read too slowly.
+pub(super) fn dropped() -> u64 {
+    DROPPED.get().into_iter().flatten().map(|counter| counter.dropped_lines() as u64).sum()
 }
 
 impl Drop for Flush {
     fn drop(&mut self) {
-        let busy = |queue: &mut Queue| queue.writing || !queue.waiting.is_empty();
-        WRITTEN.wait_while_for(&mut QUEUE.lock(), busy, Duration::from_secs(1));
-    }
-}
-
-struct ToQueue;
-
-/// Takes one whole line in each write, and drops it if more than `room` bytes are waiting.
-struct Line {
-    room: usize,
-}
-
-impl MakeWriter<'_> for ToQueue {
-    type Writer = Line;
-
-    fn make_writer(&self) -> Line {
-        Line { room: MAX_WAITING }
-    }
-
-    fn make_writer_for(&self, line: &Metadata<'_>) -> Line {
-        let about_a_call = *line.level() >= Level::DEBUG || line.target() == REFUSALS;
-        Line { room: if about_a_call { MAX_WAITING / 2 } else { MAX_WAITING } }
-    }
-}
-
-impl Write for Line {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let mut queue = QUEUE.lock();
-        if queue.waiting.len() < self.room {
-            queue.waiting.extend_from_slice(line);
-            QUEUED.notify_one();
-        } else {
-            queue.dropped += 1;
-            DROPPED.inc();
-        }
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        // The guard of a full queue prints to standard output, which blocks for good if that is the same stalled pipe.
+        let (guards, (done, flushed)) = (mem::take(&mut self.0), mpsc::channel::<()>());
+        thread::spawn(move || drop((guards, done)));
+        let _ = flushed.recv_timeout(Duration::from_secs(1));
     }
 }
 

@@ -1,12 +1,13 @@
 use std::{
     io::{BufRead, BufReader},
-    process::{Command, Stdio},
+    process::Command,
 };
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use super::start;
-use crate::support::{BINARY, Client, RULES, Request, Server};
+use crate::support::{BINARY, Client, Metrics, RULES, Request, Server, eventually, get};
 
 #[tokio::test]
 async fn json_lines_have_the_usual_fields_and_keep_callers_text_as_text() {
@@ -44,22 +45,35 @@ async fn calls_are_not_logged_by_default_and_a_flood_of_refusals_is_thinned() {
 }
 
 #[tokio::test]
-async fn calls_are_answered_while_nothing_reads_the_log() {
+async fn calls_are_answered_and_the_server_exits_while_nothing_reads_the_log() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("rules.yaml"), RULES).unwrap();
     let loopback = [("GRPC_HOST", "127.0.0.1"), ("HOST", "127.0.0.1"), ("DEBUG_HOST", "127.0.0.1")];
     let any_port = [("GRPC_PORT", "0"), ("PORT", "0"), ("DEBUG_PORT", "0")];
     let mut command = Command::new(BINARY);
     command.env_clear().envs(loopback).envs(any_port).env("RULES", folder.path());
-    command.envs([("LOG_LEVEL", "debug"), ("LOG_FORMAT", "json")]).stderr(Stdio::piped());
+    command.envs([("USE_PROMETHEUS", "true"), ("PROMETHEUS_ADDR", "127.0.0.1:0")]);
+    let (log, pipe) = std::io::pipe().unwrap();
+    command.envs([("LOG_LEVEL", "debug"), ("LOG_FORMAT", "json")]).stdout(pipe.try_clone().unwrap()).stderr(pipe);
     let mut server = KillOnDrop(command.spawn().unwrap());
 
-    let mut lines = BufReader::new(server.0.stderr.take().unwrap()).lines();
-    let mut fields = lines.by_ref().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
-    let listening = fields.find(|line| line["listener"] == "grpc").unwrap();
-    let client = Client::new(listening["address"].as_str().unwrap());
+    let (mut lines, mut read) = (BufReader::new(log).lines(), Vec::<Value>::new());
+    while !read.iter().any(|line| line["listener"] == "grpc") {
+        read.push(serde_json::from_str(&lines.next().unwrap().unwrap()).unwrap());
+    }
+    let address = |name| read.iter().find(|line| line["listener"] == name).unwrap()["address"].as_str().unwrap();
+    let client = Client::new(address("grpc"));
     // Several times what a pipe holds.
     assert_eq!(client.passes(Request::new(&format!("other={}", "x".repeat(900))), 300).await, 300);
+
+    let metrics = format!("http://{}/metrics", address("prometheus"));
+    eventually("lines to be dropped", async || {
+        client.passes("other=x", 100).await;
+        Metrics(get(&metrics, &[]).await.unwrap().body).sum("sluicegate_log_lines_dropped_total", &[]) > 0.0
+    })
+    .await;
+    kill_process(Pid::from_child(&server.0), Signal::INT).unwrap();
+    eventually("the exit", async || server.0.try_wait().unwrap().is_some()).await;
 }
 
 struct KillOnDrop(std::process::Child);
