@@ -19,7 +19,8 @@ const LONGEST_STORED: usize = 128;
 /// A wildcard or a regex with this many letters and digits in a row may spell out a credential.
 const SHORTEST_CREDENTIAL: usize = 12;
 
-/// Whether the key is a usual name for a credential, or the value is that of an `Authorization` header.
+/// Whether the key is a usual name for a credential, or the value is that of an `Authorization` header. A mask
+/// is no secret, so to mask twice is to mask once.
 pub fn is_secret(key: &[u8], value: &[u8]) -> bool {
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
         let alone = "authori[sz]ation|auth|bearer|token|jwt|secret|credentials?|pass(word|wd|phrase)|cookies?|session";
@@ -28,7 +29,9 @@ pub fn is_secret(key: &[u8], value: &[u8]) -> bool {
     });
     let has_scheme =
         |scheme: &str| value.get(..scheme.len()).is_some_and(|it| it.eq_ignore_ascii_case(scheme.as_bytes()));
-    !value.is_empty() && (has_scheme("Bearer ") || has_scheme("Basic ") || NAME.is_match(key))
+    !value.is_empty()
+        && Fingerprint::parse(value).is_none()
+        && (has_scheme("Bearer ") || has_scheme("Basic ") || NAME.is_match(key))
 }
 
 /// An entry's value as it may be shown.

@@ -9,12 +9,15 @@ use super::{
     request::{Error, Parameters},
     state::State,
 };
-use crate::{call::Descriptor, limiter::CounterState, rules::LimitView, store::Cursor};
+use crate::{
+    call::{Descriptor, Entry},
+    limiter::{CounterState, Filter, KeyReset, MAX_SCAN},
+    rules::LimitView,
+    store::Cursor,
+};
 
 pub const PAGE: usize = 100;
 pub const MAX_PAGE: usize = 1_000;
-/// The most keys asked of the store at once, which keeps Redis's pause short.
-const MAX_SCAN: usize = 1_000;
 /// A page that finds little ends after this long, with a cursor to go on from.
 const SCAN_FOR: Duration = Duration::from_millis(500);
 
@@ -26,6 +29,9 @@ pub struct Counters {
     /// Where a list goes on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next: Option<String>,
+    /// After a reset by key: the descriptor's other counters that have nothing left.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub still_spent: Vec<Counter>,
 }
 
 /// A [`CounterState`], whose fields say when each is absent.
@@ -34,6 +40,9 @@ pub struct Counter {
     pub domain: String,
     pub descriptor: String,
     pub key: String,
+    #[serde(default)]
+    pub shared_by: Vec<String>,
+    pub rule: Option<String>,
     pub limit: Option<LimitView>,
     pub used: Option<u64>,
     pub remaining: Option<u64>,
@@ -46,7 +55,9 @@ impl From<CounterState> for Counter {
         Self {
             domain: String::from_utf8_lossy(&state.domain).into_owned(),
             descriptor: state.descriptor.to_string(),
-            key: String::from_utf8_lossy(&state.key).into_owned(),
+            key: state.key,
+            shared_by: state.shared_by.into_iter().map(entry_text).collect(),
+            rule: state.rule,
             limit: state.limit.as_ref().map(LimitView::from),
             used: state.used,
             remaining: state.remaining,
@@ -55,11 +66,16 @@ impl From<CounterState> for Counter {
     }
 }
 
+fn entry_text(entry: Entry) -> String {
+    Descriptor { entries: vec![entry], ..Descriptor::default() }.to_string()
+}
+
 fn answer(admin: &State, states: Vec<CounterState>, next: Option<Cursor>) -> Json<Counters> {
     Json(Counters {
         shared: admin.limiter.global().is_remote(),
         counters: states.into_iter().map(Counter::from).collect(),
         next: next.map(|Cursor { node, position }| format!("{node}-{position}")),
+        still_spent: Vec::new(),
     })
 }
 
@@ -72,24 +88,27 @@ pub(super) async fn get(admin: State, uri: Uri) -> Result<Json<Counters>, Error>
 /// Answers with the counters as they were.
 pub(super) async fn reset(admin: State, uri: Uri) -> Result<Json<Counters>, Error> {
     let parameters = Parameters::read(&uri, &["domain", "descriptor", "key"])?;
-    let states = match parameters.optional("key")? {
-        None => admin.limiter.reset(&parameters.domain()?, &parameters.descriptor()?).await?,
+    let (states, still_spent) = match parameters.optional("key")? {
+        None => (admin.limiter.reset(&parameters.domain()?, &parameters.descriptor()?).await?, Vec::new()),
         Some(_) if parameters.optional("domain")?.or(parameters.optional("descriptor")?).is_some() => {
             return Err(Error::bad_request("give either a key, or a domain and a descriptor"));
         }
-        Some(key) => admin.limiter.reset_key(&key.to_owned().into()).await?,
+        Some(key) => match admin.limiter.reset_key(key).await? {
+            Some(KeyReset { before, still_spent }) => (vec![before], still_spent),
+            None => Default::default(),
+        },
     };
     for state in &states {
-        tracing::warn!(key = %state.key.escape_ascii(), used = state.used, "a counter was reset through the admin port");
+        tracing::warn!(key = %state.key, used = state.used, "a counter was reset through the admin port");
     }
-    Ok(answer(&admin, states, None))
+    let Json(answer) = answer(&admin, states, None);
+    Ok(Json(Counters { still_spent: still_spent.into_iter().map(Counter::from).collect(), ..answer }))
 }
 
 /// A page has about `limit` counters: the store's cursor cannot point into the middle of what one scan returned.
 pub(super) async fn list(admin: State, uri: Uri) -> Result<Json<Counters>, Error> {
     let parameters = Parameters::read(&uri, &["domain", "contains", "cursor", "limit"])?;
-    let domain = parameters.optional("domain")?.map(str::as_bytes);
-    let contains = parameters.optional("contains")?;
+    let filter = Filter::new(parameters.optional("domain")?, parameters.optional("contains")?.unwrap_or_default());
     let limit = parameters.number("limit", 1..=MAX_PAGE, PAGE)?;
     let mut next = Some(parameters.optional("cursor")?.map_or(Ok(Cursor::default()), read_cursor)?);
 
@@ -100,20 +119,13 @@ pub(super) async fn list(admin: State, uri: Uri) -> Result<Json<Counters>, Error
     {
         // As many keys as should fill the page, going by the share that has matched so far.
         let count = ((limit - found.len()) * (scanned + 1) / (found.len() + 1)).min(MAX_SCAN);
-        let page = admin.limiter.list(domain, cursor, count).await?;
-        let wanted = |state: &CounterState| contains.is_none_or(|text| mentions(&state.descriptor, text));
-        found.extend(page.counters.into_iter().filter(wanted));
+        let page = admin.limiter.list(&filter, cursor, count).await?;
+        found.extend(page.counters);
         (scanned, next) = (scanned + count, page.next);
         // The embedded store never waits.
         tokio::task::yield_now().await;
     }
     Ok(answer(&admin, found, next))
-}
-
-/// The text may be as a caller sent it, or as it is printed, with `%XX`.
-fn mentions(descriptor: &Descriptor, text: &str) -> bool {
-    let printed = descriptor.to_string();
-    printed.contains(text) || percent_encoding::percent_decode_str(&printed).decode_utf8_lossy().contains(text)
 }
 
 fn read_cursor(text: &str) -> Result<Cursor, Error> {

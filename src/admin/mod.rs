@@ -19,8 +19,8 @@ use std::{net::IpAddr, sync::Arc, time::Instant};
 
 use axum::{Router, http::StatusCode, middleware, routing::get};
 
+pub use self::guard::Config;
 use self::{budget::with_budget, busiest::Baseline, guard::Guard, request::Error, state::Admin};
-pub use self::{guard::Config, rules::explanation};
 use crate::{limiter::Limiter, sources::Sources, telemetry::Telemetry};
 
 /// The routes of a port that listens on `bound`.

@@ -13,11 +13,10 @@ use super::{
 use crate::{
     background::giving_way,
     call::Call,
-    limiter::{self, Options, planned_counters},
+    limiter,
     mask::Fingerprint,
-    rules::{CounterView, Explanation, LevelView, Rule, RuleView, Rules},
+    rules::{Explanation, LevelView, Rule, RuleView},
     sources,
-    store::{Clock, KeySpace},
     telemetry::CallCounts,
 };
 
@@ -94,17 +93,5 @@ pub async fn explain(admin: State, uri: Uri) -> Result<Json<Explanation>, Error>
     }
     let shared = admin.limiter.global();
     let rules = shared.rules().ok_or(limiter::Error::NoRules)?;
-    Ok(Json(explanation(&call, &rules, shared.options(), shared.keys())?))
-}
-
-/// What the call would meet now. It needs no store, so the command line uses it on rule files too.
-pub fn explanation(
-    call: &Call,
-    rules: &Rules,
-    options: &Options,
-    keys: &KeySpace,
-) -> Result<Explanation, limiter::Error> {
-    let planned = planned_counters(call, rules, options, keys, Clock::System.now())?;
-    let counters = planned.iter().map(|each| each.iter().map(|it| CounterView::new(&it.limit, &it.key)).collect());
-    Ok(Explanation::new(call, rules, counters))
+    Ok(Json(limiter::explain(&call, &rules, shared.options(), shared.keys()).await?))
 }

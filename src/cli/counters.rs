@@ -9,6 +9,7 @@ use crate::{
     admin::counters::{Counter, Counters, MAX_PAGE, PAGE},
     call::Descriptor,
     client::admin::Client,
+    mask::Fingerprint,
 };
 
 #[derive(clap::Args)]
@@ -90,30 +91,43 @@ pub fn run(args: Args) -> Result<Outcome> {
     })
 }
 
-const NO_LIMIT: &str = "No limit applies to this descriptor, so it has no counter. `sluicegate explain` says why.";
+fn why_none(descriptor: &Descriptor) -> &'static str {
+    match descriptor.entries.iter().any(|entry| Fingerprint::parse(&entry.value).is_some()) {
+        true => "No counter in use has this fingerprint.",
+        false => "No limit applies to this descriptor, so it has no counter. `sluicegate explain` says why.",
+    }
+}
 
 async fn get(client: &Client, args: &Get) -> Result<Outcome> {
     let query = [("domain", &*args.domain), ("descriptor", &args.descriptor.to_string())];
     let found: Counters = client.get("/api/counter", &query).await?;
-    conclude(args.format, &found, "", NO_LIMIT)
+    conclude(args.format, &found, "", why_none(&args.descriptor))
 }
 
 async fn reset(client: &Client, args: Reset) -> Result<Outcome> {
-    let nothing = if args.key.is_some() { "That is not a counter's key." } else { NO_LIMIT };
+    let nothing = args.descriptor.as_ref().map_or("No counter has that key.", why_none);
     let descriptor = args.descriptor.map(|descriptor| descriptor.to_string());
     let query = given([("domain", &args.domain), ("descriptor", &descriptor), ("key", &args.key)]);
     let before: Counters = client.delete("/api/counter", &query).await?;
     let heading = match before.counters.iter().all(|counter| counter.used == Some(0)) {
-        true => "Nothing had been used. If `list` shows a hash or a pattern, reset by --key.\n",
+        true => "Nothing had been used. If `list` shows a regex, reset by --key.\n",
         false => "Reset. Until now:\n",
     };
-    conclude(args.format, &before, heading, nothing)
+    let outcome = conclude(args.format, &before, heading, nothing)?;
+    for limit in before.still_spent.iter().filter_map(|counter| counter.limit.as_ref()).filter(|_| !args.format.json) {
+        output::remark(format_args!("Another limit still refuses: {}", output::safe(&limit.text)));
+    }
+    Ok(outcome)
 }
 
 fn conclude(format: Format, found: &Counters, heading: &str, nothing: &str) -> Result<Outcome> {
     let any = !found.counters.is_empty();
     format.print(found, || if any { format!("{heading}{}", table(found, false)) } else { nothing.to_owned() })?;
     if any {
+        let shared_by = found.counters[0].shared_by.join(",");
+        if !shared_by.is_empty() && !format.json {
+            output::remark(format_args!("All callers with {} share this.", output::safe(&shared_by)));
+        }
         remark_on_scope(format, found);
     }
     Ok(Outcome::of(any))

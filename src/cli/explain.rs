@@ -9,9 +9,9 @@ use super::{
     output::{self, Format, Outcome},
 };
 use crate::{
-    admin,
     call::{Call, Descriptor},
     client::admin::Client,
+    limiter,
     rules::{Explained, Explanation},
     settings::KeyArgs,
     store::KeySpace,
@@ -57,7 +57,7 @@ fn work_out(args: &Args) -> Result<Explanation> {
     let rules = args.loading.load(path)?;
     let call = Call { domain: args.domain.clone().into(), descriptors: args.descriptors.clone(), hits_addend: 0 };
     let keys = KeySpace::new(&store.key_prefix, store.hash_tags);
-    Ok(admin::explanation(&call, &rules, &options, &keys)?)
+    super::block_on(async { Ok(limiter::explain(&call, &rules, &options, &keys).await?) })
 }
 
 fn ask(server: &str, args: &Args) -> Result<Explanation> {

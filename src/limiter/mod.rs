@@ -33,7 +33,7 @@ pub use self::{
     answer::{Answer, Error, Hold, MAX_DESCRIPTORS, Reading, Status},
     caller::{Caller, timeout_for},
     global::Global,
-    inspect::{CounterPage, CounterState, PlannedCounter, planned_counters},
+    inspect::{CounterPage, CounterState, Filter, KeyReset, MAX_SCAN, explain},
     options::Options,
     quota::Backend,
 };

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{LimitView, Rules, Trace};
-use crate::{call::Call, limit::Limit, mask};
+use super::{LimitView, Trace};
+use crate::{call::Call, mask};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Explanation {
@@ -25,22 +25,16 @@ pub struct Explained {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CounterView {
     pub limit: LimitView,
-    /// The key in the store, with bytes that are not printable ASCII escaped as `redis-cli` reads them in quotes.
+    /// The key in the store, with secrets masked and bytes that are not printable ASCII escaped as `redis-cli` reads them in quotes.
     pub key: String,
 }
 
-impl CounterView {
-    pub fn new(limit: &Limit, key: &[u8]) -> Self {
-        Self { limit: limit.into(), key: key.escape_ascii().to_string() }
-    }
-}
-
 impl Explanation {
-    /// `counters` has, for each descriptor, those that the limiter would touch.
-    pub fn new(call: &Call, rules: &Rules, counters: impl IntoIterator<Item = Vec<CounterView>>) -> Self {
-        let explained = call.descriptors.iter().zip(counters).map(|(descriptor, counters)| Explained {
+    /// `found` has each descriptor's trace, and the counters that the limiter would touch.
+    pub fn new(call: &Call, found: impl IntoIterator<Item = (Trace, Vec<CounterView>)>) -> Self {
+        let explained = call.descriptors.iter().zip(found).map(|(descriptor, (trace, counters))| Explained {
             descriptor: mask::descriptor(descriptor).to_string(),
-            trace: rules.trace(&call.domain, &descriptor.entries),
+            trace,
             counters,
             notes: Vec::new(),
         });

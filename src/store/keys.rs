@@ -83,6 +83,13 @@ pub fn hashed(key: &[u8]) -> Bytes {
     hash.into()
 }
 
+/// A value as a key has it, unless it is long.
+pub fn escaped_value(value: &[u8]) -> Vec<u8> {
+    let mut escaped = Vec::new();
+    escape(value, IN_VALUE, &mut escaped);
+    escaped
+}
+
 fn escape(bytes: &[u8], set: &'static AsciiSet, out: &mut Vec<u8>) {
     percent_encode(bytes, set).for_each(|piece| out.extend_from_slice(piece.as_bytes()));
 }

@@ -28,7 +28,7 @@ pub use self::{
     clock::{Clock, ManualClock},
     config::{Config, MAX_HASH_TAGS},
     failure::{Failure, FailureKind},
-    keys::{KeySpace, Parsed, Part, Stem, hashed},
+    keys::{KeySpace, Parsed, Part, Stem, escaped_value, hashed},
     op::{Action, Counter, Format, Keep, Op, Outcome, Take},
 };
 use self::{embedded::Embedded, redis::Backend};

@@ -5,6 +5,7 @@ mod browser;
 mod command;
 mod dashboard;
 mod guards;
+mod secrets;
 
 use std::time::Duration;
 

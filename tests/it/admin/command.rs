@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use super::{HOSTILE, RULES, TOKEN, column, start};
 use crate::support::{Cluster, Ran, Redis, Request, Server, command, free_port, sluicegate};
 
-async fn counters(server: &Server, arguments: &str) -> Ran {
+pub async fn counters(server: &Server, arguments: &str) -> Ran {
     sluicegate(format!("counters {arguments} --server 127.0.0.1:{}", server.ports.admin)).await
 }
 
-async fn found(server: &Server, arguments: &str) -> Value {
+pub async fn found(server: &Server, arguments: &str) -> Value {
     let ran = counters(server, &format!("{arguments} --json")).await;
     assert_eq!(ran.code, 0, "{ran:?}");
     ran.json()["counters"].take()
@@ -114,6 +114,18 @@ async fn one_replica_reads_and_resets_what_another_counted() {
     assert_eq!(column(&found(&other, "list").await, "descriptor"), json!(["user=a"]));
     assert_eq!(found(&other, "reset test user=a").await[0]["used"], 3);
     assert_eq!(one.client().passes("user=a", 4).await, 3);
+}
+
+#[tokio::test]
+async fn a_listed_key_of_the_reference_can_be_reset_whatever_its_bytes() {
+    let redis = Redis::start().await;
+    let server = start(Server::with_rules(RULES).redis(&redis).env("SHARE_REFERENCE_COUNTERS", "true")).await;
+    for descriptor in ["user=Ren%E9", "user=a\\xe9'%0A"] {
+        assert_eq!(server.client().passes(descriptor, 4).await, 3);
+        let key = found(&server, "list").await[0]["key"].take();
+        assert_eq!(found(&server, &format!("reset --key {}", key.as_str().unwrap())).await[0]["used"], 3);
+        assert_eq!(server.client().remaining(descriptor).await, 3, "{key}");
+    }
 }
 
 #[tokio::test]

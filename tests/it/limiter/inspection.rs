@@ -1,6 +1,9 @@
 //! Reading, listing and resetting counters.
 
-use sluicegate::{limiter::CounterState, store::Cursor};
+use sluicegate::{
+    limiter::{CounterState, Filter},
+    store::Cursor,
+};
 
 use super::rig::{ALGORITHMS, Rig};
 
@@ -8,7 +11,7 @@ use super::rig::{ALGORITHMS, Rig};
 async fn list(rig: &Rig) -> Vec<String> {
     let (mut lines, mut cursor) = (Vec::new(), Some(Cursor::default()));
     while let Some(at) = cursor {
-        let page = rig.limiter.list(Some(b"test"), at, 20).await.unwrap();
+        let page = rig.limiter.list(&Filter::new(Some("test"), ""), at, 20).await.unwrap();
         lines.extend(page.counters.iter().map(line));
         cursor = page.next;
     }
@@ -53,7 +56,7 @@ cases! {
         assert_eq!(lines, ["ip=10.0.0.0 1/4", "org=a_b,team=c 1/6", "path=a+ 1/5", "user=a%2C 1/3", "x=1 1/?"]);
 
         let network = rig.limiter.counters(&"test".into(), &"ip=10.0.0.9".parse().unwrap()).await.unwrap().remove(0);
-        assert_eq!(line(&rig.limiter.reset_key(&network.key).await.unwrap()[0]), "ip=10.0.0.0 1/4");
+        assert_eq!(line(&rig.limiter.reset_key(&network.key).await.unwrap().unwrap().before), "ip=10.0.0.0 1/4");
         assert_eq!(rig.statuses("ip=10.0.0.7").await, "3");
 
         for user in 0..300 {

@@ -111,7 +111,7 @@ async fn spans_join_the_callers_trace(protocol: &str, scheme: &str) {
         vec![("traceparent", "nonsense".into())],
         vec![],
     ] {
-        let mut request = tonic::Request::new(Request::new("user=a").message);
+        let mut request = tonic::Request::new(Request::new("user=a; x-api-key=test").message);
         for (name, value) in headers {
             request.metadata_mut().insert(name, value.parse().unwrap());
         }
@@ -124,6 +124,7 @@ async fn spans_join_the_callers_trace(protocol: &str, scheme: &str) {
     assert!(spans.iter().all(|span| hex(&span.trace_id) == TRACE));
     let attributes = format!("{:?}", spans[2].attributes);
     assert!(attributes.contains("user=a") && attributes.contains("OVER_LIMIT"), "{attributes}");
+    assert!(attributes.contains("x-api-key=sha256:9f86d081884c7d65"), "{attributes}");
     assert!(format!("{:?}", collector.0.lock()[0].resource).contains("edge-limiter"));
 }
 

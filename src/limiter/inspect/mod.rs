@@ -1,0 +1,150 @@
+//! Looking at counters and resetting them, for operators. Looking spends nothing, and what comes out has no secrets.
+
+mod explain;
+mod finder;
+mod found;
+mod search;
+
+use std::ops::ControlFlow;
+
+use bytes::Bytes;
+use tokio::sync::Mutex;
+
+pub use self::{explain::explain, found::CounterState, search::Filter};
+use self::{finder::Finder, found::Found};
+use super::{Error, Limiter};
+use crate::{
+    call::Descriptor,
+    mask,
+    rules::Rules,
+    store::{Action, Cursor, Op},
+};
+
+/// The most keys asked of the store at once, which keeps Redis's pause short.
+pub const MAX_SCAN: usize = 1_000;
+
+/// Held for each step of a scan, so that many requests at once do not add up to one long pause.
+static SCANNING: Mutex<()> = Mutex::const_new(());
+
+#[derive(Clone, Debug)]
+pub struct CounterPage {
+    /// May be empty although more pages follow.
+    pub counters: Vec<CounterState>,
+    pub next: Option<Cursor>,
+}
+
+#[derive(Clone, Debug)]
+pub struct KeyReset {
+    pub before: CounterState,
+    /// The counters of the descriptor's other limits that have nothing left.
+    pub still_spent: Vec<CounterState>,
+}
+
+impl Limiter {
+    /// The counters of a descriptor, one for each of its limits.
+    ///
+    /// A value may be a mask, or a `#hash` from a list. That takes a walk through the store, and finds only a
+    /// descriptor that is in use or that a rule names.
+    pub async fn counters(&self, domain: &Bytes, descriptor: &Descriptor) -> Result<Vec<CounterState>, Error> {
+        let rules = self.global().rules().ok_or(Error::NoRules)?;
+        self.look(self.find(&rules, domain, descriptor).await?).await
+    }
+
+    /// Makes a descriptor's counters whole, and returns them as they were.
+    pub async fn reset(&self, domain: &Bytes, descriptor: &Descriptor) -> Result<Vec<CounterState>, Error> {
+        let rules = self.global().rules().ok_or(Error::NoRules)?;
+        self.reset_found(self.find(&rules, domain, descriptor).await?).await
+    }
+
+    /// Makes one counter whole, by its key as it is stored or as it is shown. Any other key is left alone.
+    pub async fn reset_key(&self, key: &str) -> Result<Option<KeyReset>, Error> {
+        let rules = self.global().rules().ok_or(Error::NoRules)?;
+        let finder = self.finder(&rules);
+        let found = match key.contains('\\') || key.contains(mask::MARK) {
+            false => finder.of_key(&Bytes::copy_from_slice(key.as_bytes())),
+            true => {
+                let has_key = |found: &Found<'_>| found.key == key || found.shown_key() == key;
+                self.walk(&finder, |it| if has_key(&it) { ControlFlow::Break(it) } else { ControlFlow::Continue(()) })
+                    .await?
+            }
+        };
+        let Some(found) = found else { return Ok(None) };
+        let mut still_spent = self.look(finder.other_limits(&found)).await?;
+        still_spent.retain(|counter| counter.remaining == Some(0));
+        Ok(self.reset_found(vec![found]).await?.pop().map(|before| KeyReset { before, still_spent }))
+    }
+
+    /// The counters in use that pass the filter, among about `count` of the store's keys.
+    pub async fn list(&self, filter: &Filter, cursor: Cursor, count: usize) -> Result<CounterPage, Error> {
+        let rules = self.global().rules().ok_or(Error::NoRules)?;
+        let _turn = SCANNING.lock().await;
+        let page = self.background.store.scan(cursor, count.clamp(1, MAX_SCAN)).await.map_err(Error::Store)?;
+        let finder = self.finder(&rules);
+        let found = page.keys.iter().filter_map(|key| finder.of_key(key)).filter(|found| filter.passes(found, &rules));
+        let mut counters = self.look(found.collect()).await?;
+        counters.retain(|counter| counter.used != Some(0));
+        Ok(CounterPage { counters, next: page.next })
+    }
+
+    fn finder<'r>(&'r self, rules: &'r Rules) -> Finder<'r> {
+        Finder::new(rules, &self.global().options, self.global().keys(), self.background.store.now())
+    }
+
+    async fn find<'r>(&'r self, rules: &'r Rules, domain: &Bytes, asked: &Descriptor) -> Result<Vec<Found<'r>>, Error> {
+        let (finder, mut asked) = (self.finder(rules), search::unmasked_by_rules(asked, rules));
+        if search::has_stand_in(&asked) {
+            // Most keys hold the value itself. Where they have only its hash, they are all that there is to go by.
+            let mut by_hash = Vec::new();
+            let unmask = |found: Found<'r>| {
+                search::unmask(&mut asked, found.values());
+                if !search::has_stand_in(&asked) {
+                    return ControlFlow::Break(());
+                }
+                by_hash.extend((found.domain == domain && search::is_of(&found, &asked, rules)).then_some(found));
+                ControlFlow::Continue(())
+            };
+            if self.walk(&finder, unmask).await?.is_none() {
+                // A scan can return a key twice.
+                by_hash.sort_by(|a, b| a.key.cmp(&b.key));
+                by_hash.dedup_by(|a, b| a.key == b.key);
+                return Ok(by_hash);
+            }
+        }
+        finder.of_descriptor(domain, &asked)
+    }
+
+    /// Visits each counter in the store, until `visit` breaks.
+    async fn walk<'r, T>(
+        &self,
+        finder: &Finder<'r>,
+        mut visit: impl FnMut(Found<'r>) -> ControlFlow<T>,
+    ) -> Result<Option<T>, Error> {
+        let mut next = Some(Cursor::default());
+        while let Some(cursor) = next {
+            let turn = SCANNING.lock().await;
+            let page = self.background.store.scan(cursor, MAX_SCAN).await.map_err(Error::Store)?;
+            drop(turn);
+            let mut counters = page.keys.iter().filter_map(|key| finder.of_key(key));
+            if let ControlFlow::Break(result) = counters.try_for_each(&mut visit) {
+                return Ok(Some(result));
+            }
+            next = page.next;
+            // The embedded store never waits.
+            tokio::task::yield_now().await;
+        }
+        Ok(None)
+    }
+
+    async fn look(&self, found: Vec<Found<'_>>) -> Result<Vec<CounterState>, Error> {
+        let looks: Vec<_> = found.iter().map(|it| Op::new(it.counter.clone(), Action::LOOK)).collect();
+        let outcomes = self.background.store.run_all(&looks).await;
+        found.iter().zip(outcomes).map(|(found, outcome)| Ok(found.state(&outcome.map_err(Error::Store)?))).collect()
+    }
+
+    async fn reset_found(&self, found: Vec<Found<'_>>) -> Result<Vec<CounterState>, Error> {
+        let refunds: Vec<_> = found.iter().map(|it| Op::new(it.counter.clone(), Action::Refund(u64::MAX))).collect();
+        let before = self.look(found).await?;
+        let failure = self.background.run(refunds).await.iter().find_map(Op::failure).cloned();
+        failure.map_or(Ok(before), |failure| Err(Error::Store(failure)))
+    }
+}
