@@ -60,7 +60,7 @@ impl Handler {
                     self.limiter.check(&call, Caller { arrived, timeout: arrival.timeout, hold_slots }).await
                 } else {
                     load.count_shed();
-                    return Err(Rejection::Overloaded);
+                    self.limiter.check_overloaded(&call)
                 };
                 self.recorder.record(arrival.begun, &call, &result);
                 let answer = result?;

@@ -37,8 +37,6 @@ pub enum Rejection {
     TooSlow,
     #[error("this connection has too many unfinished requests; nothing was charged")]
     Evicted,
-    #[error("the server is overloaded; nothing was charged")]
-    Overloaded,
     #[error(transparent)]
     Limiter(#[from] limiter::Error),
 }

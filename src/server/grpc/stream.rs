@@ -82,7 +82,7 @@ impl From<Rejection> for Status {
                 Code::ResourceExhausted
             }
             Rejection::TooSlow => Code::DeadlineExceeded,
-            Rejection::Evicted | Rejection::Overloaded | Rejection::Limiter(NoRules | Store(_)) => Code::Unavailable,
+            Rejection::Evicted | Rejection::Limiter(NoRules | Store(_)) => Code::Unavailable,
         };
         Self::new(code, rejection.to_string())
     }

@@ -123,9 +123,7 @@ fn status(rejection: &Rejection) -> StatusCode {
             StatusCode::PAYLOAD_TOO_LARGE
         }
         Rejection::TooSlow => StatusCode::REQUEST_TIMEOUT,
-        Rejection::Evicted | Rejection::Overloaded | Rejection::Limiter(NoRules | Store(_)) => {
-            StatusCode::SERVICE_UNAVAILABLE
-        }
+        Rejection::Evicted | Rejection::Limiter(NoRules | Store(_)) => StatusCode::SERVICE_UNAVAILABLE,
     }
 }
 

@@ -247,3 +247,33 @@ async fn a_connection_that_floods_leaves_places_for_the_others() {
     }
     assert_eq!(server.logged("shedding calls"), 1);
 }
+
+#[tokio::test]
+async fn shed_calls_are_still_refused_where_that_needs_no_store() {
+    let rules = BUCKETS.to_owned()
+        + "  - {key: banned, rate_limit: {requests_per_unit: 0, unit: day}}\n"
+        + "  - {key: strict, rate_limit: {requests_per_unit: 9, unit: day, on_store_failure: deny}}";
+    let redis = Redis::start().await;
+    let server = one_thread(&rules).redis(&redis).env("REDIS_TIMEOUT", "60s").start().await;
+    let envoy = envoy(&server, &["user", "banned", "strict"]).await;
+    assert_limits_hold(&envoy, "blocked").await;
+
+    redis.freeze();
+    // Each connection takes four fifths of what is left, and the last ones take single places.
+    let mut wires = Vec::new();
+    for calls in [2_048, 2_048, 1_024, 256, 64, 16, 16, 16, 16] {
+        let mut wire = Wire::connect(&server.grpc_address()).await;
+        (0..calls).for_each(|_| _ = wire.call("plenty=a"));
+        wire.sync().await;
+        wire.sync().await;
+        wires.push(wire);
+    }
+    let shed = async || server.metrics().await.sum("sluicegate_calls_shed_total", &[("reason", "full")]);
+    let before = shed().await;
+    for (key, value, status) in
+        [("user", "blocked", 429), ("banned", "a", 429), ("strict", "a", 429), ("user", "b", 200)]
+    {
+        assert_eq!(envoy.get("/", &[(key, value)]).await.status, status, "{key}={value}");
+    }
+    assert_eq!(shed().await - before, 4.0);
+}
