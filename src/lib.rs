@@ -9,6 +9,7 @@ mod bounded;
 pub mod call;
 pub mod cli;
 pub mod client;
+pub mod error_status;
 pub mod limit;
 pub mod limiter;
 pub mod mask;

@@ -30,11 +30,7 @@ impl Error {
 
 impl From<limiter::Error> for Error {
     fn from(error: limiter::Error) -> Self {
-        use limiter::Error::{EmptyDomain, NoDescriptors, NoRules, Store, TooManyDescriptors};
-        match error {
-            EmptyDomain | NoDescriptors | TooManyDescriptors(_) => Self::bad_request(error),
-            NoRules | Store(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
-        }
+        Self::new(error.status().http, error)
     }
 }
 

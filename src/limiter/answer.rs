@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use crate::{
+    error_status::ErrorStatus,
     limit::Limit,
     rules::{Rule, Rules},
     store::Failure,
@@ -117,4 +118,14 @@ pub enum Error {
     NoRules,
     #[error("the store failed: {0}")]
     Store(Failure),
+}
+
+impl Error {
+    pub fn status(&self) -> ErrorStatus {
+        match self {
+            Self::EmptyDomain | Self::NoDescriptors => ErrorStatus::INVALID,
+            Self::TooManyDescriptors(_) => ErrorStatus::TOO_LARGE,
+            Self::NoRules | Self::Store(_) => ErrorStatus::UNAVAILABLE,
+        }
+    }
 }

@@ -12,6 +12,7 @@ use tokio::{select, time::timeout};
 use super::{buffers::CALL_OVERHEAD, lifetime::PEER_TIMEOUT, peer::Peer};
 use crate::{
     call::{Call, Descriptor, Entry, Override},
+    error_status::ErrorStatus,
     limit::Unit,
     limiter,
     proto::{common::RateLimitDescriptor, rls::RateLimitRequest},
@@ -42,6 +43,16 @@ pub enum Rejection {
 }
 
 impl Rejection {
+    pub fn status(&self) -> ErrorStatus {
+        match self {
+            Self::Malformed(_) => ErrorStatus::INVALID,
+            Self::TooLarge | Self::TooManyEntries => ErrorStatus::TOO_LARGE,
+            Self::TooSlow => ErrorStatus::TOO_SLOW,
+            Self::Evicted => ErrorStatus::UNAVAILABLE,
+            Self::Limiter(error) => error.status(),
+        }
+    }
+
     /// The cause can quote the caller's text, so it is cut short.
     pub fn malformed(cause: impl Display) -> Self {
         Self::Malformed(cause.to_string().chars().take(300).collect())

@@ -18,9 +18,7 @@ pub fn verdict(result: &Result<Answer, Error>) -> &'static str {
     match result {
         Ok(answer) if answer.refused => "OVER_LIMIT",
         Ok(_) => "OK",
-        Err(Error::NoRules | Error::Store(_)) => "UNAVAILABLE",
-        Err(Error::TooManyDescriptors(_)) => "RESOURCE_EXHAUSTED",
-        Err(Error::EmptyDomain | Error::NoDescriptors) => "INVALID_ARGUMENT",
+        Err(error) => error.status().grpc_name,
     }
 }
 

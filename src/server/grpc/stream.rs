@@ -10,14 +10,11 @@ use std::{
 use bytes::Bytes;
 use h2::{Reason, RecvStream, SendStream, server::SendResponse};
 use http_body::{Body, Frame};
-use tonic::{Code, Status};
+use tonic::Status;
 
-use crate::{
-    limiter,
-    server::{
-        buffers::{Account, Unsent},
-        request::Rejection,
-    },
+use crate::server::{
+    buffers::{Account, Unsent},
+    request::Rejection,
 };
 
 pub struct Incoming(pub RecvStream);
@@ -75,15 +72,6 @@ where
 
 impl From<Rejection> for Status {
     fn from(rejection: Rejection) -> Self {
-        use limiter::Error::{EmptyDomain, NoDescriptors, NoRules, Store, TooManyDescriptors};
-        let code = match rejection {
-            Rejection::Malformed(_) | Rejection::Limiter(EmptyDomain | NoDescriptors) => Code::InvalidArgument,
-            Rejection::TooLarge | Rejection::TooManyEntries | Rejection::Limiter(TooManyDescriptors(_)) => {
-                Code::ResourceExhausted
-            }
-            Rejection::TooSlow => Code::DeadlineExceeded,
-            Rejection::Evicted | Rejection::Limiter(NoRules | Store(_)) => Code::Unavailable,
-        };
-        Self::new(code, rejection.to_string())
+        Self::new(rejection.status().grpc, rejection.to_string())
     }
 }

@@ -27,7 +27,7 @@ use super::{
     response,
 };
 use crate::{
-    limiter, panics,
+    panics,
     proto::rls::{RateLimitResponse, rate_limit_response::Code},
 };
 
@@ -81,7 +81,7 @@ impl Service {
             "/json" => self
                 .json_call(peer, request)
                 .await
-                .unwrap_or_else(|rejection| text(status(&rejection), format!("{rejection}\n"))),
+                .unwrap_or_else(|rejection| text(rejection.status().http, format!("{rejection}\n"))),
             "/healthcheck" => match self.health.problem() {
                 None => text(StatusCode::OK, "OK"),
                 Some(problem) => text(StatusCode::INTERNAL_SERVER_ERROR, problem),
@@ -113,18 +113,6 @@ fn answered(answer: &RateLimitResponse) -> Response {
         response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
     }
     response
-}
-
-fn status(rejection: &Rejection) -> StatusCode {
-    use limiter::Error::{EmptyDomain, NoDescriptors, NoRules, Store, TooManyDescriptors};
-    match rejection {
-        Rejection::Malformed(_) | Rejection::Limiter(EmptyDomain | NoDescriptors) => StatusCode::BAD_REQUEST,
-        Rejection::TooLarge | Rejection::TooManyEntries | Rejection::Limiter(TooManyDescriptors(_)) => {
-            StatusCode::PAYLOAD_TOO_LARGE
-        }
-        Rejection::TooSlow => StatusCode::REQUEST_TIMEOUT,
-        Rejection::Evicted | Rejection::Limiter(NoRules | Store(_)) => StatusCode::SERVICE_UNAVAILABLE,
-    }
 }
 
 /// The text can quote the caller's, so browsers are told not to guess another type.
