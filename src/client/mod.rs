@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use bytes::{Bytes, BytesMut};
 use http::uri::Authority;
 use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpStream, UnixStream},
@@ -23,7 +24,11 @@ use crate::{
     tls::ClientFiles,
 };
 
+/// Connecting may take this long, or as long as a call.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// TCP probes find a server that has vanished. HTTP/2 pings would too, but gRPC servers hang up on frequent ones.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
 /// Keeps a run from spinning while its server is down.
 const REDIAL_PAUSE: Duration = Duration::from_millis(50);
 
@@ -74,14 +79,14 @@ pub struct Tls {
 #[derive(Clone)]
 pub struct Target {
     address: Address,
-    authority: Authority,
+    pub authority: Authority,
     protocol: Protocol,
     tls: Option<(TlsConnector, ServerName<'static>)>,
     /// How long a call may take. A gRPC server is told.
     timeout: Duration,
 }
 
-trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
@@ -101,14 +106,18 @@ impl Target {
         Ok(Self { tls: tls.map(secure).transpose()?, address, authority, protocol, timeout })
     }
 
-    /// Opens a socket and runs `handshake` on it, within [`CONNECT_TIMEOUT`].
-    async fn connect<T>(&self, handshake: impl AsyncFnOnce(Box<dyn Socket>) -> Result<T>) -> Result<T> {
+    /// Opens a socket and runs `handshake` on it.
+    pub async fn connect<T, F: Future<Output = Result<T>>>(
+        &self,
+        handshake: impl FnOnce(Box<dyn Socket>) -> F,
+    ) -> Result<T> {
         let attempt = async {
             let mut socket: Box<dyn Socket> = match &self.address {
                 Address::Unix(path) => Box::new(UnixStream::connect(path).await?),
                 Address::Tcp(authority) => {
                     let stream = TcpStream::connect(authority.as_str()).await?;
                     stream.set_nodelay(true)?;
+                    SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
                     Box::new(stream)
                 }
             };
@@ -117,10 +126,11 @@ impl Target {
             }
             handshake(socket).await
         };
+        let limit = self.timeout.max(CONNECT_TIMEOUT);
         // Boxed, so that the future of every call does not carry room for a TLS handshake.
-        let connected = Box::pin(tokio::time::timeout(CONNECT_TIMEOUT, attempt)).await;
+        let connected = Box::pin(tokio::time::timeout(limit, attempt)).await;
         connected
-            .unwrap_or_else(|_| Err(anyhow!("no answer in {CONNECT_TIMEOUT:?}")))
+            .unwrap_or_else(|_| Err(anyhow!("no answer in {limit:?}")))
             .with_context(|| format!("cannot connect to {}", self.address))
     }
 }

@@ -11,9 +11,10 @@ use super::{
     values::{Number, Value, Word, pairs},
 };
 use crate::{
+    client,
     limit::Keyword,
     rules::files,
-    sources::{Backoff, Config, Origin, XdsConfig, XdsTls},
+    sources::{Backoff, Config, Origin, XdsConfig},
 };
 
 settings! {
@@ -156,7 +157,7 @@ fn xds(reader: &mut Reader) -> XdsConfig {
     }
     let tls = reader.get(&CONFIG_GRPC_XDS_SERVER_USE_TLS).then(|| {
         let (cert, key) = (&CONFIG_GRPC_XDS_CLIENT_TLS_CERT, &CONFIG_GRPC_XDS_CLIENT_TLS_KEY);
-        XdsTls {
+        client::Tls {
             files: client_tls(reader, "xDS", &CONFIG_GRPC_XDS_SERVER_TLS_CACERT, cert, key),
             server_name: reader.given(&CONFIG_GRPC_XDS_SERVER_TLS_SAN),
         }

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use crate::tls::ClientFiles;
+use crate::client::Tls;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -30,19 +30,12 @@ pub struct XdsConfig {
     pub node_metadata: Vec<(String, String)>,
     /// `CONFIG_GRPC_XDS_CLIENT_ADDITIONAL_HEADERS`
     pub headers: Vec<(String, String)>,
-    pub tls: Option<XdsTls>,
+    pub tls: Option<Tls>,
     /// `CONFIG_GRPC_XDS_SERVER_CONNECT_RETRY_INTERVAL`: the wait after the server could not be reached.
     pub connect_retry_interval: Duration,
     pub backoff: Backoff,
     /// `XDS_CLIENT_MAX_MSG_SIZE_IN_BYTES`. `None` is gRPC's usual 4 MiB.
     pub max_message_size: Option<usize>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct XdsTls {
-    pub files: ClientFiles,
-    /// `CONFIG_GRPC_XDS_SERVER_TLS_SAN`: the name to verify, if it is not the URL's host.
-    pub server_name: Option<String>,
 }
 
 /// `XDS_CLIENT_BACKOFF_*`: the wait after the server ended a stream.

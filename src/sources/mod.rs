@@ -16,7 +16,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-pub use config::{Backoff, Config, Origin, XdsConfig, XdsTls};
+pub use config::{Backoff, Config, Origin, XdsConfig};
 use loader::Loader;
 pub use status::{Load, Status};
 use tokio::sync::watch::{Receiver, channel};

@@ -5,7 +5,6 @@ mod dial;
 use std::{convert::Infallible, sync::mpsc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use dial::Dialer;
 use prost_types::Struct;
 use tokio::sync::{oneshot, watch};
 use tokio_stream::wrappers::ReceiverStream;
@@ -38,7 +37,6 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 
 pub struct Client {
     config: XdsConfig,
-    dialer: Dialer,
     node: Node,
     headers: MetadataMap,
     loader: mpsc::Sender<Delivery>,
@@ -62,14 +60,15 @@ impl Client {
         }
         let fields = config.node_metadata.iter().map(|(key, value)| (key.clone(), value.clone().into())).collect();
         let node = Node { id: config.node_id.clone(), metadata: Some(Struct { fields }) };
-        Ok(Self { dialer: Dialer::new(&config)?, config, node, headers, loader, status, failures: 0 })
+        dial::target(&config)?;
+        Ok(Self { config, node, headers, loader, status, failures: 0 })
     }
 
     pub async fn run(mut self) {
         loop {
             let backoff = self.config.backoff;
-            let (fault, wait) = match self.dialer.connect().await {
-                Err(error) => (error.context("cannot connect"), backoff.spread(self.config.connect_retry_interval)),
+            let (fault, wait) = match dial::connect(&self.config).await {
+                Err(error) => (error, backoff.spread(self.config.connect_retry_interval)),
                 Ok(channel) => {
                     let Err(error) = self.follow(channel).await;
                     self.failures = self.failures.saturating_add(1);
