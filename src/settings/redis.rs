@@ -26,7 +26,7 @@ settings! {
     REDIS_SOCKET_TYPE: Word<Socket>;
     /// PASSWORD or USER:PASSWORD. With REDIS_USERNAME, all of it is the password.
     REDIS_AUTH: Secret;
-    /// A file with the password. It is read at each connect, and never split at a colon.
+    /// A file with PASSWORD or USER:PASSWORD. When it changes, open connections log in again.
     REDIS_AUTH_FILE: PathBuf;
     /// The ACL user.
     REDIS_USERNAME: String;
@@ -38,6 +38,8 @@ settings! {
     REDIS_TIMEOUT: Duration = "10s";
     /// Whose time counts: server, client, or auto (the server's, unless scripts may not call TIME).
     REDIS_CLOCK: Word<ClockSource> = "auto";
+    /// Not supported, so true is refused. Keep an IAM token in REDIS_AUTH_FILE instead.
+    REDIS_AWS_IAM_AUTH: bool = "false";
     /// redis is the only one. memcache is refused.
     BACKEND_TYPE: Word<Backend>;
 }
@@ -80,6 +82,8 @@ settings! {
     REDIS_PERSECOND_DB: Database;
     /// As REDIS_TIMEOUT.
     REDIS_PERSECOND_TIMEOUT: Duration = "10s";
+    /// As REDIS_AWS_IAM_AUTH.
+    REDIS_PERSECOND_AWS_IAM_AUTH: bool = "false";
     /// As REDIS_TLS, and with the same files.
     REDIS_PERSECOND_TLS: bool = "false";
 }
@@ -151,6 +155,7 @@ struct Instance {
     database: Setting<Database>,
     timeout: Setting<Duration>,
     tls: Setting<bool>,
+    iam: Setting<bool>,
 }
 
 pub fn main(reader: &mut Reader, persona: Persona) -> Option<Config> {
@@ -165,6 +170,7 @@ pub fn main(reader: &mut Reader, persona: Persona) -> Option<Config> {
         database: REDIS_DB,
         timeout: REDIS_TIMEOUT,
         tls: REDIS_TLS,
+        iam: REDIS_AWS_IAM_AUTH,
     };
     if reader.given(&BACKEND_TYPE).is_some_and(|backend| backend.0 == Backend::Memcache) {
         reader.problem("BACKEND_TYPE=memcache: memcached is not supported; use Redis or Valkey");
@@ -192,6 +198,7 @@ pub fn per_second(reader: &mut Reader) -> Option<Config> {
         database: REDIS_PERSECOND_DB,
         timeout: REDIS_PERSECOND_TIMEOUT,
         tls: REDIS_PERSECOND_TLS,
+        iam: REDIS_PERSECOND_AWS_IAM_AUTH,
     };
     if !reader.get(&REDIS_PERSECOND) {
         return None;
@@ -204,6 +211,12 @@ pub fn per_second(reader: &mut Reader) -> Option<Config> {
 
 impl Instance {
     fn read(&self, reader: &mut Reader) -> Option<Config> {
+        if reader.get(&self.iam) {
+            reader.problem(format!(
+                "{} is not supported; have another container keep a fresh IAM token in the file that {} names, and set {}",
+                self.iam.spec.name, self.auth_file.spec.name, self.username.spec.name
+            ));
+        }
         let Urls(urls) = reader.given(&self.url)?;
         let kind = reader.get(&self.kind).0;
         let (primary_name, nodes) = self
@@ -219,7 +232,7 @@ impl Instance {
             Kind::Single => (Topology::Single(addresses[0].clone()), in_url),
             Kind::Cluster => (Topology::Cluster(addresses), in_url),
             Kind::Sentinel => {
-                let login = reader.given(&self.sentinel_auth).map_or(in_url, split_login);
+                let login = reader.given(&self.sentinel_auth).map_or(in_url, |auth| Login::split(&auth.0));
                 (Topology::Sentinel { primary_name, sentinels: addresses, login }, Login::default())
             }
         };
@@ -271,19 +284,11 @@ impl Instance {
                 reader.problem(format!("set only one of {} and {}", self.auth.spec.name, self.auth_file.spec.name));
                 Login::default()
             }
-            (Some(auth), None) if username.is_none() => split_login(auth),
+            (Some(auth), None) if username.is_none() => Login::split(&auth.0),
             (Some(Secret(password)), None) => Login { username, password: Some(Password::Text(password)) },
             (None, file) => Login { username, password: file.map(Password::File) },
         };
         Login { username: given.username.or(in_url.username), password: given.password.or(in_url.password) }
-    }
-}
-
-fn split_login(Secret(auth): Secret) -> Login {
-    let (username, password) = auth.split_once(':').unwrap_or(("", &auth));
-    Login {
-        username: Some(username.to_owned()).filter(|name| !name.is_empty()),
-        password: Some(Password::Text(password.to_owned())),
     }
 }
 

@@ -117,6 +117,8 @@ fn contradictions_are_named() {
         ("--redis-url redis://a/1 --redis-type cluster", "only database 0"),
         ("--redis-url /r.sock --redis-socket-type tcp", "a socket's path"),
         ("--redis-url a:1 --redis-auth p --redis-auth-file f", "only one of"),
+        ("--redis-url a:1 --redis-aws-iam-auth", "REDIS_AUTH_FILE"),
+        ("--redis-url a:1 --redis-persecond --redis-persecond-aws-iam-auth", "REDIS_PERSECOND_AUTH_FILE"),
         ("--redis-url a:1 --redis-persecond", "REDIS_PERSECOND_URL"),
         ("--redis-url rediss://a --redis-tls-client-key k", "must be set together"),
         ("--admin-token pässword", "printable ASCII"),

@@ -34,6 +34,24 @@ settings! {
     REDIS_PERSECOND_PIPELINE_LIMIT: String;
     /// As REDIS_CLUSTER_PIPELINE_PARALLELISM.
     REDIS_PERSECOND_CLUSTER_PIPELINE_PARALLELISM: String;
+    /// A connection to a node that says READONLY is always closed, and dialled again.
+    REDIS_CLOSE_CONNECTION_ON_READONLY_ERROR: String;
+    /// Only for REDIS_AWS_IAM_AUTH, which is refused.
+    REDIS_AWS_IAM_CACHE_NAME: String;
+    /// Only for REDIS_AWS_IAM_AUTH, which is refused.
+    REDIS_AWS_IAM_USER_ID: String;
+    /// Only for REDIS_AWS_IAM_AUTH, which is refused.
+    REDIS_AWS_IAM_SERVERLESS: String;
+    /// Only for REDIS_AWS_IAM_AUTH, which is refused.
+    REDIS_AWS_IAM_REGION: String;
+    /// As REDIS_AWS_IAM_CACHE_NAME.
+    REDIS_PERSECOND_AWS_IAM_CACHE_NAME: String;
+    /// As REDIS_AWS_IAM_USER_ID.
+    REDIS_PERSECOND_AWS_IAM_USER_ID: String;
+    /// As REDIS_AWS_IAM_SERVERLESS.
+    REDIS_PERSECOND_AWS_IAM_SERVERLESS: String;
+    /// As REDIS_AWS_IAM_REGION.
+    REDIS_PERSECOND_AWS_IAM_REGION: String;
     /// A node that is down is tried about twice a second.
     REDIS_STARTUP_INITIAL_INTERVAL: String;
     /// As REDIS_STARTUP_INITIAL_INTERVAL.

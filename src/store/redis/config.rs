@@ -1,7 +1,8 @@
 //! How to reach one Redis, Sentinel group or Cluster.
 
-use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
+use super::login::Login;
 use crate::{address::Address, limit::Keyword};
 
 #[derive(Clone, Debug)]
@@ -40,26 +41,6 @@ pub enum Topology {
     },
     /// Any of the nodes; the rest are discovered.
     Cluster(Vec<Address>),
-}
-
-#[derive(Clone, Default)]
-pub struct Login {
-    pub username: Option<String>,
-    pub password: Option<Password>,
-}
-
-/// Shows nothing, since a user name can be the first half of a password that has a colon in it.
-impl fmt::Debug for Login {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Login")
-    }
-}
-
-#[derive(Clone)]
-pub enum Password {
-    Text(String),
-    /// Read again at each connect, so that it can be rotated.
-    File(PathBuf),
 }
 
 #[derive(Clone)]

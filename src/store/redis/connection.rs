@@ -19,10 +19,12 @@ use fred::{
         config::{Config as FredConfig, Server, ServerConfig, TlsConnector},
     },
 };
+use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    config::{Config, Login, Password, Topology},
+    config::{Config, Topology},
+    login::{Credentials, Login},
     rejection::{self, Rejection, closed, unreachable},
 };
 use crate::{
@@ -50,6 +52,7 @@ pub static CLAIM: LazyLock<Lua> = LazyLock::new(|| Lua::new(script::CLAIM));
 pub struct Connection {
     pub address: Address,
     client: fred::clients::Client,
+    credentials: Mutex<Credentials>,
     closed: CancellationToken,
     quickest_micros: AtomicU64,
     _task: AbortOnDropHandle<()>,
@@ -59,24 +62,36 @@ impl Connection {
     /// Resolves the name and reads the password and certificates anew.
     pub async fn dial(config: &Config, address: &Address, login: &Login, database: u8) -> Result<Self, Failure> {
         let attempts = async {
-            let mut settings = FredConfig {
-                username: login.username.clone(),
-                password: read_password(login).await?,
-                database: (database != 0).then_some(database),
-                ..FredConfig::default()
-            };
+            let mut settings = FredConfig { database: (database != 0).then_some(database), ..FredConfig::default() };
             if let Some(tls) = &config.tls {
                 let tls = (tls.config)().map_err(|error| Failure::unsent(FailureKind::Tls, format!("{error:#}")))?;
                 settings.tls = Some(TlsConnector::from(tls).into());
             }
-            let mut names = tls_names(config, address).into_iter();
-            let mut result = Self::open(address, names.next(), settings.clone()).await;
-            while result.as_ref().is_err_and(|failure| failure.kind == FailureKind::CertificateName)
-                && let Some(name) = names.next()
+            let open = async |Credentials { username, password }| {
+                let settings = FredConfig { username, password, ..settings.clone() };
+                let mut names = tls_names(config, address).into_iter();
+                let mut result = Self::open(address, names.next(), settings.clone()).await;
+                while result.as_ref().is_err_and(|failure| failure.kind == FailureKind::CertificateName)
+                    && let Some(name) = names.next()
+                {
+                    result = Self::open(address, Some(name), settings.clone()).await;
+                }
+                result
+            };
+            let (mut first, mut second) = login.credentials().await?;
+            // A default user without a password lets any password pass, so then the named user goes first.
+            if let Some(second) = &mut second
+                && !open(Credentials::default()).await.is_err_and(|failure| failure.kind == FailureKind::Login)
             {
-                result = Self::open(address, Some(name), settings.clone()).await;
+                std::mem::swap(&mut first, second);
             }
-            result
+            match (open(first).await, second) {
+                // Servers and proxies word a refusal in many ways.
+                (Err(Failure { kind: FailureKind::Login | FailureKind::Script, .. }), Some(second)) => {
+                    open(second).await
+                }
+                (result, _) => result,
+            }
         };
         let silence = || Err(unreachable(&format!("no answer within {DIAL_TIMEOUT:?} of connecting")));
         tokio::time::timeout(DIAL_TIMEOUT, attempts).await.unwrap_or_else(|_| silence())
@@ -89,6 +104,8 @@ impl Connection {
             }
             Address::Unix(path) => ServerConfig::Unix { path: path.clone() },
         };
+        let credentials =
+            Mutex::new(Credentials { username: settings.username.clone(), password: settings.password.clone() });
         let unsent = |error: Error| Failure { maybe_charged: false, ..rejection::of_client(&error) };
         let client = Builder::from_config(settings)
             .with_connection_config(|connection| {
@@ -112,7 +129,33 @@ impl Connection {
             let _on_end = on_end;
             let _ = task.await;
         }));
-        Ok(Self { address: address.clone(), client, closed: ended, quickest_micros: u64::MAX.into(), _task: task })
+        Ok(Self {
+            address: address.clone(),
+            client,
+            credentials,
+            closed: ended,
+            quickest_micros: u64::MAX.into(),
+            _task: task,
+        })
+    }
+
+    /// Logs in again if `login` has changed. If Redis refuses, the connection keeps the login that it had.
+    pub async fn renew_login(&self, login: &Login) -> Result<(), Failure> {
+        let current = self.credentials.lock().clone();
+        let choices = match login.credentials().await? {
+            (whole, split) if whole == current || split.as_ref() == Some(&current) => return Ok(()),
+            (whole, Some(split)) if whole.username != current.username => vec![split],
+            (whole, split) => [whole].into_iter().chain(split).collect(),
+        };
+        let mut result = Ok(());
+        for choice in choices {
+            let arguments = choice.username.iter().chain(&choice.password).map(Value::from).collect();
+            result = self.command("AUTH", arguments).await.map(|_| *self.credentials.lock() = choice);
+            if result.is_ok() {
+                break;
+            }
+        }
+        result.map_err(Rejection::into_failure)
     }
 
     pub async fn closed(&self) {
@@ -179,20 +222,6 @@ impl Connection {
             Resp3Frame::BlobString { data, .. } => Ok(data),
             _ => Err(Rejection::Failed(rejection::malformed())),
         }
-    }
-}
-
-async fn read_password(login: &Login) -> Result<Option<String>, Failure> {
-    match &login.password {
-        None => Ok(None),
-        Some(Password::Text(password)) => Ok(Some(password.clone())),
-        Some(Password::File(path)) => match tokio::fs::read_to_string(path).await {
-            Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())),
-            Err(error) => Err(Failure::unsent(
-                FailureKind::Login,
-                format!("cannot read the password file {}: {error}", path.display()),
-            )),
-        },
     }
 }
 

@@ -9,8 +9,9 @@ use tokio::time;
 
 use super::{
     backend::Backend,
-    config::{Login, Topology},
+    config::Topology,
     connection::{Connection, DIAL_TIMEOUT},
+    login::Login,
     rejection::{Rejection, unreachable},
 };
 use crate::{

@@ -38,6 +38,7 @@ pub async fn run(
     connection: &Connection,
     owns: impl Fn(&[u8]) -> bool,
 ) -> Result<Capabilities, Failure> {
+    refuse_active_active(connection).await?;
     let mut client_clock = backend.config.clock == ClockSource::Client;
     let mut ran = try_script(backend, connection, &owns, client_clock).await;
     // Stores word a refusal of TIME in many ways, so the test is whether leaving it out helps.
@@ -58,6 +59,18 @@ pub async fn run(
     let reach =
         if backend.is_cluster() { Reach::OneSlot } else { find_reach(backend.keys.prefix(), connection).await? };
     Ok(Capabilities { reach, client_clock, proven })
+}
+
+/// Such a database settles concurrent SETs by keeping one of them, so its regions would erase each other's counts. Only
+/// it has this section of INFO.
+async fn refuse_active_active(connection: &Connection) -> Result<(), Failure> {
+    let info = connection.command("INFO", vec!["crdt".into()]).await;
+    if info.is_ok_and(|info| info.as_str().is_some_and(|info| info.contains("crdt_config_version"))) {
+        let cause =
+            "it is an Active-Active database, whose regions would overwrite each other's counts; use a plain one";
+        return Err(Failure::unsent(FailureKind::Misconfigured, cause));
+    }
+    Ok(())
 }
 
 /// Charges a counter of our own, which fails wherever a call would: on a replica, at `maxmemory`, under a bad ACL.

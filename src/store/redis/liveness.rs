@@ -1,6 +1,6 @@
 //! Watches one connection: whether the node still answers, whose fault an error is, and when a fault has ended.
 
-use std::{mem, time::Duration};
+use std::{future, mem, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
@@ -10,7 +10,8 @@ use tokio::{
 };
 
 use super::{
-    backend::Backend, connection::Connection, grouping::Grouping, handshake, monitor::FaultLog, rejection, tag_record,
+    backend::Backend, connection::Connection, grouping::Grouping, handshake, login::Password, monitor::FaultLog,
+    rejection, tag_record,
 };
 use crate::{
     limit::{Micros, SECOND},
@@ -26,6 +27,8 @@ const SILENT_TICKS: u32 = 5;
 /// A fault has ended when a connection has worked for this many.
 const PROVEN_TICKS: u32 = 4;
 const INSPECTION_TICKS: u32 = 8;
+/// How often a password file is read.
+const PASSWORD_CHECK: Duration = Duration::from_secs(1);
 
 /// What a node's replies have shown.
 #[derive(Default)]
@@ -123,6 +126,23 @@ impl<F: Fn(&[u8]) -> bool> Liveness<'_, F> {
                 probes.push(self.probe(inspect, unexplained.take()));
             }
             ticks = ticks.wrapping_add(1);
+        }
+    }
+
+    /// Keeps the connection logged in with what the password file holds, since Redis may end one whose token has expired.
+    pub async fn follow_password(&self) -> ! {
+        let (login, address) = (&self.backend.config.login, &self.connection.address);
+        if !matches!(login.password, Some(Password::File(_))) {
+            future::pending::<()>().await;
+        }
+        let mut log = FaultLog::new(&self.backend.monitor, format!("the new password for Redis at {address}"));
+        loop {
+            time::sleep(PASSWORD_CHECK).await;
+            match self.connection.renew_login(login).await {
+                Ok(()) => log.ended("works"),
+                Err(failure) if !self.connection.is_closed() => log.failed(&failure),
+                Err(_) => {}
+            }
         }
     }
 

@@ -13,6 +13,7 @@ mod discovery;
 mod grouping;
 mod handshake;
 mod liveness;
+mod login;
 mod monitor;
 mod node;
 mod pipeline;
@@ -21,5 +22,8 @@ mod rejection;
 mod router;
 mod tag_record;
 
-pub use self::config::{ClockSource, Config, Login, Password, Tls, Topology};
 pub(super) use self::{backend::Backend, client::Client};
+pub use self::{
+    config::{ClockSource, Config, Tls, Topology},
+    login::{Login, Password},
+};

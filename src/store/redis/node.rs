@@ -167,6 +167,7 @@ impl Node {
             failure = batching.run() => failure,
             () = connection.closed() => rejection::closed(),
             failure = liveness.watch(log, &signals.refresh) => failure,
+            never = liveness.follow_password() => never,
         };
         backend.monitor.connections.fetch_sub(1, Relaxed);
         // A slow reply may still come in time for its callers.

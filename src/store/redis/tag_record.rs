@@ -13,8 +13,9 @@ use super::{
 use crate::store::{Failure, FailureKind, KeySpace};
 
 const NAME: &str = "sluicegate-hash-tags";
-/// 250 years in milliseconds, which is longer than any counter lives.
-const LIFE: &[u8] = b"7884000000000";
+/// Four years in milliseconds. Some compatible servers take no more than 2^27 seconds. When the record has expired, a
+/// running replica writes it again.
+const LIFE: &[u8] = b"126144000000";
 
 /// Records our number unless the node has one, and fails if it has another.
 ///

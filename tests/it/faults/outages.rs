@@ -219,7 +219,9 @@ async fn a_demoted_primary_with_open_sockets_causes_a_fresh_dial() {
     let old = Redis::start().await;
     let new = Redis::with(&["--replicaof", "127.0.0.1", &old.port.to_string()]).await;
     let name = Proxy::to(old.port).await;
-    let server = server().await.env("REDIS_URL", name.address()).start().await;
+    let server = server().await.env("REDIS_URL", name.address());
+    let server = server.env("REDIS_CLOSE_CONNECTION_ON_READONLY_ERROR", "true").start().await;
+    assert_eq!(complaints(&server), 0);
     let client = server.client();
     assert_eq!(client.passes("user=a", 2).await, 2);
     new.catch_up_with(&old).await;

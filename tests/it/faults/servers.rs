@@ -22,6 +22,25 @@ async fn a_redis_without_keepttl_never_becomes_healthy() {
     assert_eq!(redis.keys("*user*"), [""; 0]);
 }
 
+/// Redis answers the question with the field that Redis Enterprise documents for such a database.
+#[tokio::test]
+async fn an_active_active_database_is_refused() {
+    let redis = Redis::start().await;
+    let enterprise = Rewriter::start(&redis, "INFO\r\n$4\r\ncrdt", "ECHO\r\n$21\r\ncrdt_config_version:1").await;
+    let server = server().await.env("REDIS_URL", &enterprise.address).env("STORE_FAILURE", "allow").spawn();
+    server.wait_for_log("Active-Active").await;
+    server.wait_until_listening().await;
+    assert_eq!(server.health().await, Some(500));
+    assert_eq!(redis.keys("*"), [""; 0]);
+}
+
+#[tokio::test]
+async fn the_record_of_the_hash_tags_has_an_expiry_that_compatible_servers_take() {
+    let redis = Redis::start().await;
+    let _server = server().await.redis(&redis).start().await;
+    assert!((365 * 86_400..1 << 27).contains(&redis.query::<i64>(&["TTL", "sluicegate-hash-tags"])));
+}
+
 #[tokio::test]
 async fn the_log_says_when_the_clock_of_redis_steps_back() {
     let folder = TempDir::new().unwrap();

@@ -134,3 +134,48 @@ async fn a_password_file_is_read_whole_at_each_connect_and_never_logged() {
         assert_eq!(server.logged(part), 0, "{part}");
     }
 }
+
+#[tokio::test]
+async fn a_password_file_may_name_the_user() {
+    for arguments in [&[][..], &["--requirepass", "other"]] {
+        let redis = Redis::with(arguments).await;
+        redis.run("ACL SETUSER default -@all");
+        redis.run("ACL SETUSER ann on >p:w ~* +@all");
+        let file = NamedTempFile::new().unwrap();
+        for (i, (text, username)) in [("ann:p:w\n", ""), ("p:w", "ann"), ("ann:p:w", "ann")].into_iter().enumerate() {
+            fs::write(&file, text).unwrap();
+            let server = Server::with_rules(RULES).redis(&redis).env("REDIS_AUTH_FILE", file.path());
+            let server = server.env("REDIS_USERNAME", username).start().await;
+            assert_limits(&server, &i.to_string()).await;
+            assert_eq!(server.logged("WARN"), 0);
+        }
+    }
+}
+
+#[tokio::test]
+async fn open_connections_log_in_again_when_the_password_file_changes() {
+    let redis = Redis::with(&["--requirepass", "other"]).await;
+    redis.run("ACL SETUSER ann on >kqzvxj ~* +@all");
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, "ann:kqzvxj").unwrap();
+    let server = Server::with_rules(RULES).redis(&redis).env("REDIS_AUTH_FILE", file.path()).start().await;
+    let connections_of = |user: &str| -> Vec<String> {
+        let clients: String = redis.query(&["CLIENT", "LIST"]);
+        let theirs = clients.lines().filter(|line| line.contains(&format!(" user={user} ")));
+        theirs.map(|line| line.split(' ').next().unwrap().to_owned()).collect()
+    };
+    let before = connections_of("ann");
+    assert!(!before.is_empty());
+
+    // The file is ahead of Redis, and the old login goes on working.
+    fs::write(&file, "bob:xqxzjz").unwrap();
+    server.wait_for_log("the new password for Redis").await;
+    assert_limits(&server, "a").await;
+
+    redis.run("ACL SETUSER bob on >xqxzjz ~* +@all");
+    eventually("the same connections to be bob's", async || connections_of("bob") == before).await;
+    redis.run("ACL DELUSER ann");
+    assert_limits(&server, "b").await;
+    server.wait_for_log("works after").await;
+    assert_eq!(server.logged("kqzvxj") + server.logged("xqxzjz"), 0);
+}

@@ -94,8 +94,10 @@ async fn limits_are_exact_through_envoys_redis_proxy(honours_hash_tags: bool) {
     assert!(!counters.contains(&0) && counters.iter().sum::<usize>() == 41, "{counters:?}");
 
     // A dead shard fails its own keys only, also for a replica that starts meanwhile.
+    // Neither has seen these counters spent, so each answer comes from a shard.
+    let earlier = replica().await;
     shards[0].kill();
-    for server in [server, replica().await] {
+    for server in [earlier, replica().await] {
         let client = server.client();
         let mut refused = 0;
         for user in (0..40).map(|user| user.to_string()).chain(["a".into()]) {
