@@ -39,6 +39,12 @@ pub struct Override {
     pub multiplier: u32,
 }
 
+impl Call {
+    pub fn cost_of(&self, descriptor: &Descriptor) -> u64 {
+        descriptor.hits_addend.unwrap_or(self.hits_addend.max(1).into())
+    }
+}
+
 impl Entry {
     pub fn new(key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Self {
         Self { key: Bytes::copy_from_slice(key.as_ref()), value: Bytes::copy_from_slice(value.as_ref()) }

@@ -43,7 +43,7 @@ groups:
 
       - alert: SluicegateSlow
         expr: |
-          histogram_quantile(0.99, sum by (job, le) (rate(ratelimit_service_response_time_seconds_bucket[5m]))) > 0.01
+          histogram_quantile(0.99, sum by (job, le) (rate(sluicegate_call_duration_seconds_bucket[5m]))) > 0.01
         for: 10m
         labels: {severity: warning}
         annotations:

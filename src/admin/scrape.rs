@@ -49,13 +49,18 @@ pub fn router(telemetry: Arc<Telemetry>, limiter: Limiter, config: Config) -> Ro
 async fn remaining<'s>(snapshot: &'s Snapshot, limiter: &Limiter) -> Vec<(&'s Rule, Limit, u64)> {
     let Some(rules) = &snapshot.rules else { return Vec::new() };
     let used = snapshot.by_rule.iter().map(|(id, _)| &rules.all()[*id]);
-    let single = used.filter(|rule| rule.path.iter().all(|level| has_one_counter(level)));
+    let single = used.filter(|rule| rule.path.iter().all(|level| has_one_counter(level) || is_route_name(level)));
     let look = async |rule: &'s Rule| {
         let (domain, descriptor) = (rule.domain.to_string().into(), example(rules, rule)?);
         let counters = timeout(LOOKUP_TIMEOUT, limiter.counters(&domain, &descriptor)).await.ok()?.ok()?;
         Some(counters.into_iter().filter_map(move |it| Some((rule, it.limit?, it.remaining?))))
     };
     join_all(single.take(MAX_LOOKUPS).map(look)).await.into_iter().flatten().flatten().collect()
+}
+
+/// Envoy Gateway sends a route's name as both key and value. Without hostnames it ends in `*`, which is no pattern.
+fn is_route_name(level: &Level) -> bool {
+    level.selector.text() == Some(&level.key)
 }
 
 /// A descriptor that matches the rule, if its own patterns make one.

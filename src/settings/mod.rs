@@ -3,6 +3,7 @@
 mod certificates;
 mod limits;
 mod listeners;
+mod mapper;
 mod persona;
 mod redis;
 mod redis_url;
@@ -119,7 +120,7 @@ impl Args {
             admin: listeners::admin(&reader),
             lifecycle: listeners::lifecycle(&reader),
             telemetry: telemetry::recording(&mut reader),
-            prometheus: telemetry::prometheus(&reader),
+            prometheus: telemetry::prometheus(&mut reader),
             statsd: telemetry::statsd(&mut reader, persona),
             unneeded: unused::read(&mut reader),
             warnings: reader.finish()?,

@@ -6,6 +6,7 @@ use tracing::Level;
 
 use super::{
     certificates::client_tls,
+    mapper::Mapper,
     persona::Persona,
     spec::{Reader, settings},
     values::{Count, Host, ListenAddress, Value, Word, pairs},
@@ -34,8 +35,10 @@ settings! {
     PROMETHEUS_ADDR: ListenAddress = ":9090";
     /// The path that Prometheus scrapes.
     PROMETHEUS_PATH: String = "/metrics";
-    /// Give the response time in milliseconds, though its name ends in seconds.
-    PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS: bool = "false";
+    /// Give the response time in milliseconds, though its name ends in seconds. False, unless the mapper has it so.
+    PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS: bool;
+    /// A statsd mapper's file. Only the response time's unit is taken from it; any other difference gets a warning.
+    PROMETHEUS_MAPPER_YAML: PathBuf;
     /// Send metrics to statsd. True under the name ratelimit if nothing else takes them, and otherwise false.
     USE_STATSD: bool;
     /// Send metrics to a Datadog agent, by UDP.
@@ -50,6 +53,16 @@ settings! {
     STATS_FLUSH_INTERVAL: Duration = "10s";
     /// Tags for statsd and Datadog, as key:value between commas.
     EXTRA_TAGS: Tags;
+    /// The tag env, for Datadog.
+    DD_ENV: String;
+    /// The tag service, for Datadog.
+    DD_SERVICE: String;
+    /// The tag version, for Datadog.
+    DD_VERSION: String;
+    /// The pod's UID, by which the Datadog agent adds the pod's tags.
+    DD_ENTITY_ID: String;
+    /// Turn the dots in a descriptor's keys and values into _ in metrics, so that each level stays one label.
+    SANITIZE_DESCRIPTOR_METRIC_DOTS: bool = "false";
     /// The share of a limit beyond which hits count as near_limit.
     NEAR_LIMIT_RATIO: f64 = "0.8";
     /// Count nothing and export nothing. The dashboard's charts stay empty.
@@ -136,21 +149,29 @@ pub fn recording(reader: &mut Reader) -> telemetry::Config {
     telemetry::Config {
         count: !reader.get(&DISABLE_STATS),
         near_limit_ratio: reader.get(&NEAR_LIMIT_RATIO) as f32,
+        naming: telemetry::Naming { replace_dots: reader.get(&SANITIZE_DESCRIPTOR_METRIC_DOTS) },
         log_refusals: reader.get(&LOG_REFUSALS),
         traces: reader.get(&TRACING_ENABLED).then(|| traces(reader)),
     }
 }
 
-pub fn prometheus(reader: &Reader) -> Option<scrape::Config> {
+pub fn prometheus(reader: &mut Reader) -> Option<scrape::Config> {
     if !reader.get(&USE_PROMETHEUS) || reader.get(&DISABLE_STATS) {
         return None;
     }
     let ListenAddress(host, port) = reader.get(&PROMETHEUS_ADDR);
+    let mapper = reader.given(&PROMETHEUS_MAPPER_YAML).map(|path| Mapper::read(&path));
+    let mapped_to_millis = matches!(&mapper, Some(Ok(mapper)) if mapper.has_time_in_millis());
+    if let Some(Err(cause)) = mapper.map(|mapper| mapper?.compare()) {
+        reader
+            .warnings
+            .push(format!("metrics keep their usual names, whatever PROMETHEUS_MAPPER_YAML says: {cause:#}"));
+    }
     Some(scrape::Config {
         host,
         port,
         path: format!("/{}", reader.get(&PROMETHEUS_PATH).trim().trim_start_matches('/')),
-        response_time_in_millis: reader.get(&PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS),
+        response_time_in_millis: reader.given(&PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS).unwrap_or(mapped_to_millis),
     })
 }
 
@@ -168,7 +189,15 @@ pub fn statsd(reader: &mut Reader, persona: Persona) -> Option<statsd::Config> {
     if interval.is_zero() {
         reader.problem("STATS_FLUSH_INTERVAL must be more than 0");
     }
+    let datadog = [
+        ("dd.internal.entity_id", &DD_ENTITY_ID),
+        ("env", &DD_ENV),
+        ("service", &DD_SERVICE),
+        ("version", &DD_VERSION),
+    ];
+    let datadog = datadog.into_iter().filter(|_| dog).filter_map(|(tag, setting)| Some((tag, reader.given(setting)?)));
     Some(statsd::Config {
+        datadog_tags: datadog.collect(),
         host: reader.get(&STATSD_HOST).0,
         port: reader.get(&STATSD_PORT),
         protocol: if dog { statsd::Protocol::Udp } else { reader.get(&STATSD_PROTOCOL).0 },

@@ -60,8 +60,6 @@ settings! {
 
 settings! {
     LACKING = "Not supported";
-    /// Prometheus metrics always have the names and labels of the default mapper.
-    PROMETHEUS_MAPPER_YAML: String;
     /// DogStatsD metrics keep their dotted names; the agent's dogstatsd_mapper_profiles can rename them.
     USE_DOG_STATSD_MOGRIFIERS: String;
     /// memcached is not supported.

@@ -34,7 +34,8 @@ impl Telemetry {
     pub fn new(config: Config, rules: Arc<rules::Current>) -> anyhow::Result<Arc<Self>> {
         LazyLock::force(&LOADS);
         let traces = config.traces.as_ref().map(Traces::start).transpose()?;
-        Ok(Arc::new(Self { config, rules, recorders: Mutex::default(), stats: Mutex::default(), traces }))
+        let stats = Stats::new(config.naming).into();
+        Ok(Arc::new(Self { config, rules, recorders: Mutex::default(), stats, traces }))
     }
 
     /// Makes the recorder of one worker.

@@ -1,8 +1,8 @@
-//! The counters under their dotted names, for statsd and `/stats`.
+//! The counters under their dotted for statsd and `/stats`.
 
 use std::collections::BTreeMap;
 
-use super::{hits::Hits, loads::LOADS, names, stats::Stats};
+use super::{hits::Hits, loads::LOADS, stats::Stats};
 
 /// The counters that belong to no rule.
 pub fn service_counters(stats: &Stats, unknown_domains: bool) -> impl Iterator<Item = (String, u64)> {
@@ -17,7 +17,7 @@ pub fn service_counters(stats: &Stats, unknown_domains: bool) -> impl Iterator<I
     ];
     let mut counters: BTreeMap<_, _> = fixed.map(|(name, value)| (name.to_owned(), value)).into();
     for (domain, count) in stats.unknown_domains.0.iter().filter(|_| unknown_domains) {
-        let name = format!("ratelimit.service.rate_limit.{}.domain_not_found", names::dotted(domain));
+        let name = format!("ratelimit.service.rate_limit.{}.domain_not_found", stats.naming.dotted(domain));
         *counters.entry(name).or_default() += count;
     }
     counters.into_iter()
@@ -31,7 +31,7 @@ pub fn rule_counters(dotted: &str, hits: Hits) -> impl Iterator<Item = (String, 
 pub fn listing(stats: &Stats, callers_values: bool) -> String {
     let mut by_name = BTreeMap::<String, Hits>::new();
     for (key, series) in stats.series.iter().filter(|(_, series)| callers_values || !series.named_by_value) {
-        *by_name.entry(names::dotted(key)).or_default() += series.hits;
+        *by_name.entry(stats.naming.dotted(key)).or_default() += series.hits;
     }
     let counters = service_counters(stats, callers_values)
         .chain(by_name.iter().flat_map(|(name, hits)| rule_counters(name, *hits)));

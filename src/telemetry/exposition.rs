@@ -3,34 +3,49 @@
 //! The rules' series are written as text directly. As the `prometheus` crate's objects, those of 100,000 rules
 //! would take hundreds of megabytes at each scrape.
 
-use std::fmt::Write;
+use std::{fmt::Write, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use prometheus::TextEncoder;
+use rustix::time::{ClockId, clock_gettime};
 
-use super::{collector::Telemetry, hits::Hits, latency::Latency, logs, names, stats::Stats, worker_stats::Totals};
+use super::{
+    collector::Telemetry,
+    hits::Hits,
+    latency::Latency,
+    logs,
+    names::{self, Naming},
+    stats::Stats,
+    worker_stats::Totals,
+};
 use crate::{
     background::giving_way,
     limit::{Keyword, Limit},
     rules::{Rule, Rules},
 };
 
+const CPU_TIME: &str = "process_cpu_seconds_total";
 const METHOD: &str = r#"grpc_method="ShouldRateLimit""#;
 
 /// Every metric. `remaining` has what is left of the limits that have a single counter.
 pub fn page(telemetry: &Telemetry, remaining: &[(&Rule, Limit, u64)], time_in_millis: bool) -> String {
     let (mut page, stats) = (Page::default(), telemetry.collect());
-    let remaining = remaining.iter().map(|(rule, limit, left)| (limit_labels(rule, limit), *left));
+    let remaining = remaining.iter().map(|(rule, limit, left)| (limit_labels(stats.naming, rule, limit), *left));
     page.gauge("sluicegate_rule_remaining", "What is left of a rule that has a single counter.", remaining);
     page.calls(&stats.totals);
-    page.response_time(&stats.totals.latency, time_in_millis);
+    let (latency, unit) = (&stats.totals.latency, if time_in_millis { 1e3 } else { 1e6 });
+    page.latency("ratelimit_service_response_time_seconds", latency, unit);
+    page.latency("sluicegate_call_duration_seconds", latency, 1e6);
     page.hits(&stats);
     let help = "Log lines lost because standard error was too slow.";
     page.family("counter", "sluicegate_log_lines_dropped_total", help, [("", logs::dropped())]);
     if let Some(rules) = &stats.rules {
-        page.limits(rules);
+        page.limits(stats.naming, rules);
     }
-    TextEncoder::new().encode_utf8(&prometheus::gather(), &mut page.text).expect("no gathered family is empty");
+    page.cpu_time();
+    let mut registered = prometheus::gather();
+    registered.retain(|family| family.name() != CPU_TIME);
+    TextEncoder::new().encode_utf8(&registered, &mut page.text).expect("no gathered family is empty");
     page.text
 }
 
@@ -81,18 +96,24 @@ impl Page {
         counter("sluicegate_degraded_calls_total", "Calls that a failure policy answered.", &[("", degraded)]);
     }
 
-    fn response_time(&mut self, latency: &Latency, in_millis: bool) {
-        const NAME: &str = "ratelimit_service_response_time_seconds";
-        let micros_per_unit = if in_millis { 1e3 } else { 1e6 };
-        self.family::<&str>("histogram", NAME, "Time to decide a call, without a leaky bucket's hold.", []);
+    fn latency(&mut self, name: &str, latency: &Latency, micros_per_unit: f64) {
+        self.family::<&str>("histogram", name, "Time to decide a call, without a leaky bucket's hold.", []);
         let bounds = Latency::BOUNDS.iter().map(|micros| (*micros as f64 / micros_per_unit).to_string());
         let mut calls = 0;
         for (bound, count) in bounds.chain(["+Inf".to_owned()]).zip(latency.counts) {
             calls += count;
-            let _ = writeln!(self.text, "{NAME}_bucket{{{METHOD},le=\"{bound}\"}} {calls}");
+            let _ = writeln!(self.text, "{name}_bucket{{{METHOD},le=\"{bound}\"}} {calls}");
         }
         let sum = latency.nanos.iter().map(|nanos| *nanos as f64).sum::<f64>() / 1e3 / micros_per_unit;
-        let _ = writeln!(self.text, "{NAME}_sum{{{METHOD}}} {sum}\n{NAME}_count{{{METHOD}}} {calls}");
+        let _ = writeln!(self.text, "{name}_sum{{{METHOD}}} {sum}\n{name}_count{{{METHOD}}} {calls}");
+    }
+
+    /// The `prometheus` crate has the other `process_` series. It gives this one in whole seconds, which is more than a
+    /// sidecar uses between two scrapes.
+    fn cpu_time(&mut self) {
+        let used = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
+        self.family::<&str>("counter", CPU_TIME, "User and system CPU time, in seconds.", []);
+        let _ = writeln!(self.text, "{CPU_TIME} {:.3}", used.as_secs_f64());
     }
 
     fn hits(&mut self, stats: &Stats) {
@@ -108,9 +129,9 @@ impl Page {
         self.family("counter", "ratelimit_service_rate_limit_domain_not_found", help, unknown);
     }
 
-    fn limits(&mut self, rules: &Rules) {
+    fn limits(&mut self, naming: Naming, rules: &Rules) {
         let limits = rules.all().iter().flat_map(|rule| rule.limits.iter().map(move |limit| (rule, limit)));
-        let series = limits.map(|(rule, limit)| (limit_labels(rule, limit), limit.rate));
+        let series = limits.map(|(rule, limit)| (limit_labels(naming, rule, limit), limit.rate));
         self.gauge("sluicegate_rule_limit", "A rule's requests_per_unit.", series);
     }
 
@@ -122,10 +143,10 @@ impl Page {
 }
 
 /// The labels of the rule's counters, to join on, and those that tell this limit from any other.
-fn limit_labels(rule: &Rule, limit: &Limit) -> String {
+fn limit_labels(naming: Naming, rule: &Rule, limit: &Limit) -> String {
     let mut key = Vec::new();
     names::write_rule_key(&mut key, rule);
     let (path, window) = (rule.path_text(), limit.window.to_string());
     let own = names::label_list([("rule", &*path), ("window", &*window), ("algorithm", limit.algorithm.word())]);
-    format!("{},{own}", names::labels(&key))
+    format!("{},{own}", naming.labels(&key))
 }

@@ -12,21 +12,23 @@ pub struct Hits {
     over: u64,
     shadow: u64,
     remembered: u64,
+    refunded: u64,
 }
 
 impl Hits {
     /// The name and meaning of each of [`Hits::values`].
-    pub const FIGURES: [(&str, &str); 6] = [
+    pub const FIGURES: [(&str, &str); 7] = [
         ("total_hits", "Cost that callers asked for."),
         ("within_limit", "Cost that fitted under the limit."),
         ("near_limit", "Cost that fell between NEAR_LIMIT_RATIO and the limit."),
         ("over_limit", "Cost that fell beyond the limit."),
         ("shadow_mode", "Cost beyond the limit of a shadow rule."),
         ("over_limit_with_local_cache", "Cost that was refused from memory, without asking the store."),
+        ("total_negative_hits", "Cost that callers asked to have back."),
     ];
 
-    pub fn values(&self) -> [u64; 6] {
-        [self.total, self.within, self.near, self.over, self.shadow, self.remembered]
+    pub fn values(&self) -> [u64; 7] {
+        [self.total, self.within, self.near, self.over, self.shadow, self.remembered, self.refunded]
     }
 
     /// What one descriptor adds. `None` if no limit applied to it.
@@ -44,6 +46,10 @@ impl Hits {
             remembered: if answer.remembered { hits.over } else { 0 },
             ..hits
         })
+    }
+
+    pub fn with_refund(self, refunded: u64) -> Self {
+        Self { refunded, ..self }
     }
 
     /// Lays the cost on top of what was used, and sees which parts of it are near and beyond the limit.
@@ -71,6 +77,7 @@ impl AddAssign for Hits {
         self.over = self.over.saturating_add(other.over);
         self.shadow = self.shadow.saturating_add(other.shadow);
         self.remembered = self.remembered.saturating_add(other.remembered);
+        self.refunded = self.refunded.saturating_add(other.refunded);
     }
 }
 

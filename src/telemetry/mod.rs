@@ -27,7 +27,7 @@ pub use self::{
     loads::count_load,
     logs::START,
     most_refused::RefusedKey,
-    names::has_one_counter,
+    names::{Naming, has_one_counter},
     recorder::{Begun, Config, Recorder},
     stats::Snapshot,
     worker_stats::{CallCounts, Totals},

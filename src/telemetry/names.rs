@@ -91,23 +91,34 @@ pub fn domain_of(key: &[u8]) -> &[u8] {
     key.split(|byte| *byte == BEFORE_LEVEL).next().unwrap_or_default()
 }
 
-/// A key as statsd shows it, such as `api.path_/login.remote_address_10_0_0_1`.
-pub fn dotted(key: &[u8]) -> String {
-    static IPV4: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}").expect("the pattern is valid"));
-    let spell = |byte: &u8| match byte {
-        &BEFORE_LEVEL => b'.',
-        &BEFORE_VALUE | b':' | b'|' | ..b' ' | 0x7f => b'_',
-        other => *other,
-    };
-    let bytes: Vec<u8> = key.iter().map(spell).collect();
-    IPV4.replace_all(&String::from_utf8_lossy(&bytes), |found: &Captures| found[0].replace('.', "_")).into_owned()
+/// How keys are turned into names.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Naming {
+    /// `SANITIZE_DESCRIPTOR_METRIC_DOTS`: a dot in a level's key or value becomes `_`. One in the domain stays.
+    pub replace_dots: bool,
 }
 
-/// A key as Prometheus labels. They are the first three dotted parts, even where a dot was part of a value, because
-/// existing dashboards have them so.
-pub fn labels(key: &[u8]) -> String {
-    label_list(["domain", "key1", "key2"].into_iter().zip(dotted(key).split('.')))
+impl Naming {
+    /// A key as statsd shows it, such as `api.path_/login.remote_address_10_0_0_1`.
+    pub fn dotted(self, key: &[u8]) -> String {
+        static IPV4: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}").expect("the pattern is valid"));
+        let levels_from = domain_of(key).len();
+        let spell = |(at, byte): (usize, &u8)| match byte {
+            &BEFORE_LEVEL => b'.',
+            &BEFORE_VALUE | b':' | b'|' | ..b' ' | 0x7f => b'_',
+            b'.' if self.replace_dots && at > levels_from => b'_',
+            other => *other,
+        };
+        let bytes: Vec<u8> = key.iter().enumerate().map(spell).collect();
+        IPV4.replace_all(&String::from_utf8_lossy(&bytes), |found: &Captures| found[0].replace('.', "_")).into_owned()
+    }
+
+    /// A key as Prometheus labels. They are the first three dotted parts, even where a dot was part of a value,
+    /// because existing dashboards have them so.
+    pub fn labels(self, key: &[u8]) -> String {
+        label_list(["domain", "key1", "key2"].into_iter().zip(self.dotted(key).split('.')))
+    }
 }
 
 /// Labels as they stand between the braces of Prometheus's text format.
@@ -134,14 +145,14 @@ mod tests {
     #[test]
     fn addresses_and_separators_are_flattened() {
         let key = override_key(&[Entry::new("a", "x:y|z"), Entry::new("ip", "0.0.0.0/0"), Entry::new("deep", "")]);
-        assert_eq!(dotted(&key), "api.a_x_y_z.ip_0_0_0_0/0.deep");
-        assert_eq!(labels(&key), r#"domain="api",key1="a_x_y_z",key2="ip_0_0_0_0/0""#);
+        assert_eq!(Naming::default().dotted(&key), "api.a_x_y_z.ip_0_0_0_0/0.deep");
+        assert_eq!(Naming::default().labels(&key), r#"domain="api",key1="a_x_y_z",key2="ip_0_0_0_0/0""#);
     }
 
     #[test]
     fn a_callers_value_cannot_end_a_line_or_a_label() {
         let key = override_key(&[Entry::new("a", b"\"} 1\nforged:1|c\\\xe9")]);
-        assert_eq!(labels(&key), "domain=\"api\",key1=\"a_\\\"} 1_forged_1_c\\\\\u{fffd}\"");
+        assert_eq!(Naming::default().labels(&key), "domain=\"api\",key1=\"a_\\\"} 1_forged_1_c\\\\\u{fffd}\"");
     }
 
     #[test]

@@ -6,7 +6,7 @@ use http::HeaderMap;
 use opentelemetry_sdk::trace::{SdkTracer, Span};
 use parking_lot::Mutex;
 
-use super::{call_log::CallLog, traces, worker_stats::WorkerStats};
+use super::{call_log::CallLog, names::Naming, traces, worker_stats::WorkerStats};
 use crate::{
     call::Call,
     limiter::{Answer, Error},
@@ -18,6 +18,7 @@ pub struct Config {
     pub count: bool,
     /// `NEAR_LIMIT_RATIO`
     pub near_limit_ratio: f32,
+    pub naming: Naming,
     /// `LOG_REFUSALS`
     pub log_refusals: bool,
     pub traces: Option<traces::Config>,
@@ -25,7 +26,7 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { count: true, near_limit_ratio: 0.8, log_refusals: false, traces: None }
+        Self { count: true, near_limit_ratio: 0.8, naming: Naming::default(), log_refusals: false, traces: None }
     }
 }
 

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use super::{
     hits::Hits,
     most_refused::{MostRefused, RefusedKey},
-    names,
+    names::{self, Naming},
     worker_stats::{CallCounts, Generation, MAX_VALUE_SERIES, Totals, UnknownDomains, WorkerStats},
 };
 use crate::{background::giving_way, rules::Rules};
@@ -39,6 +39,7 @@ pub struct Snapshot {
 
 #[derive(Default)]
 pub struct Stats {
+    pub naming: Naming,
     pub totals: Totals,
     pub rules: Option<Arc<Rules>>,
     /// By series key.
@@ -64,6 +65,10 @@ pub struct Series {
 }
 
 impl Stats {
+    pub fn new(naming: Naming) -> Self {
+        Self { naming, ..Self::default() }
+    }
+
     pub fn absorb(&mut self, counts: WorkerStats, now: Instant) {
         self.totals += &counts.totals;
         self.most_refused.absorb(counts.most_refused, now);
@@ -101,7 +106,7 @@ impl Stats {
 
     fn add(&mut self, key: &[u8], hits: Hits, named_by_value: bool, now: Instant) -> &mut Series {
         if !self.series.contains_key(key) {
-            let labels = self.labelled.entry(names::labels(key).into());
+            let labels = self.labelled.entry(self.naming.labels(key).into());
             let series = Series {
                 hits: Hits::default(),
                 unsent: Hits::default(),

@@ -22,7 +22,6 @@ use super::{
     collector::Telemetry,
     dotted::{rule_counters, service_counters},
     latency::Latency,
-    names,
     stats::Stats,
 };
 use crate::{background::giving_way, limit::Keyword};
@@ -47,6 +46,8 @@ pub struct Config {
     /// Writes tags as DogStatsD does, and not into the name.
     pub dog: bool,
     pub tags: BTreeMap<String, String>,
+    /// From the `DD_*` variables, for DogStatsD. Their values keep their dots and colons.
+    pub datadog_tags: Vec<(&'static str, String)>,
     pub interval: Duration,
 }
 
@@ -89,9 +90,10 @@ enum Link {
 
 impl Sender {
     fn new(config: Config) -> Self {
-        let tags = config.tags.iter().map(|(key, value)| (key, value.replace(['.', ':', '|'], "_")));
+        let tags = config.tags.iter().map(|(key, value)| (&**key, value.replace(['.', ':', '|'], "_")));
+        let datadog = config.datadog_tags.iter().map(|(key, value)| (*key, value.replace([',', '|', '\n'], "_")));
         let (mut after_name, mut after_line) = (String::new(), String::new());
-        for (i, (key, value)) in tags.enumerate() {
+        for (i, (key, value)) in datadog.chain(tags).enumerate() {
             let _ = match (config.dog, i) {
                 (false, _) => write!(after_name, ".__{key}={value}"),
                 (true, 0) => write!(after_line, "|#{key}:{value}"),
@@ -139,8 +141,9 @@ impl Sender {
         for (name, total) in service_counters(stats, true) {
             count(&name, total - sent.insert(name.clone(), total).unwrap_or(0));
         }
+        let naming = stats.naming;
         for (key, hits) in giving_way(stats.take_unsent()) {
-            rule_counters(&names::dotted(key), hits).for_each(|(name, new)| count(&name, new));
+            rule_counters(&naming.dotted(key), hits).for_each(|(name, new)| count(&name, new));
         }
 
         // One timing for each bucket, with a sample rate that makes it stand for all the bucket's calls.

@@ -104,7 +104,8 @@ impl WorkerStats {
             if status.refused && answer.refused {
                 self.most_refused.count(&call.domain, descriptor);
             }
-            let hits = Hits::of(answer, status, near_limit_ratio);
+            let refunded = if descriptor.refund { call.cost_of(descriptor) } else { 0 };
+            let hits = Hits::of(answer, status, near_limit_ratio).map(|hits| hits.with_refund(refunded));
             let mut named_by_value = status.overridden;
             if let Some(rule) = rule {
                 let counts = generation.of_rule(rule);

@@ -10,8 +10,8 @@ tests:
       - {series: 'sluicegate_calls_total{job="sg", instance="a", result="store_error"}', values: 0+1x30}
       - {series: 'sluicegate_degraded_calls_total{job="sg", instance="a"}', values: 0+1x30}
       - {series: 'sluicegate_store_faults{job="sg", instance="a"}', values: 0x18 1x11}
-      - {series: 'ratelimit_service_response_time_seconds_bucket{job="sg", instance="a", le="0.001"}', values: 0+5990x30}
-      - {series: 'ratelimit_service_response_time_seconds_bucket{job="sg", instance="a", le="+Inf"}', values: 0+6000x30}
+      - {series: 'sluicegate_call_duration_seconds_bucket{job="sg", instance="a", le="0.001"}', values: 0+5990x30}
+      - {series: 'sluicegate_call_duration_seconds_bucket{job="sg", instance="a", le="+Inf"}', values: 0+6000x30}
       - {series: 'ratelimit_service_config_load_error{job="sg", instance="a"}', values: 3x30}
       - {series: 'sluicegate_store_evictions_total{job="sg", instance="a", store="redis"}', values: 70x30}
       - {series: 'up{job="sg", instance="a"}', values: 1x30}
@@ -71,9 +71,9 @@ tests:
     interval: 1m
     input_series:
       - *calls
-      - {series: 'ratelimit_service_response_time_seconds_bucket{job="sg", instance="a", le="0.01"}', values: 0+5700x30}
-      - {series: 'ratelimit_service_response_time_seconds_bucket{job="sg", instance="a", le="0.05"}', values: 0+6000x30}
-      - {series: 'ratelimit_service_response_time_seconds_bucket{job="sg", instance="a", le="+Inf"}', values: 0+6000x30}
+      - {series: 'sluicegate_call_duration_seconds_bucket{job="sg", instance="a", le="0.01"}', values: 0+5700x30}
+      - {series: 'sluicegate_call_duration_seconds_bucket{job="sg", instance="a", le="0.05"}', values: 0+6000x30}
+      - {series: 'sluicegate_call_duration_seconds_bucket{job="sg", instance="a", le="+Inf"}', values: 0+6000x30}
     promql_expr_test:
       - expr: *firing
         eval_time: 20m

@@ -107,11 +107,12 @@ async fn envoy_gateways_deployment_is_healthy_before_its_rules_and_then_limits_r
             ("FORCE_START_WITHOUT_INITIAL_CONFIG", "true"),
             ("REDIS_SOCKET_TYPE", "tcp"),
             ("USE_PROMETHEUS", "true"),
-            ("PROMETHEUS_MAPPER_YAML", "/etc/statsd-exporter/conf.yaml"),
         ]);
+    let mapper = server.folder().join("conf.yaml");
+    fs::write(&mapper, crate::telemetry::MAPPER).unwrap();
+    let server = server.env("PROMETHEUS_MAPPER_YAML", mapper);
     let mut control_plane = ControlPlane::start(xds_port, Some((&authority.issue(&["127.0.0.1"]), &authority))).await;
     let server = server.start().await;
-    server.wait_for_log("PROMETHEUS_MAPPER_YAML is ignored").await;
 
     let (mut stream, request) = control_plane.accept().await;
     assert_eq!(request.node.unwrap().id, "envoy-ratelimit");
@@ -128,5 +129,6 @@ async fn envoy_gateways_deployment_is_healthy_before_its_rules_and_then_limits_r
     let refusal = envoy.get("/", &[("x-user", "a")]).await;
     assert_eq!(refusal.header("x-ratelimit-limit"), Some("3, 3;w=86400"));
     assert_eq!(server.metrics().await.sum("ratelimit_service_rate_limit_over_limit", &[("key1", "user")]), 2.0);
+    assert_eq!(server.logged("PROMETHEUS_MAPPER_YAML"), 0);
     assert_eq!(redis.keys("test_user_a_*").len(), 1, "a daily counter has the key of envoyproxy/ratelimit");
 }

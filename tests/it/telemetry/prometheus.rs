@@ -90,6 +90,54 @@ async fn what_remains_of_a_single_counter_includes_other_replicas() {
 }
 
 #[tokio::test]
+async fn what_remains_is_shown_for_a_route_of_envoy_gateway_that_has_no_hostname() {
+    let (route, rule) = ("httproute/default/shop/rule/0/match/0/*", "rule-0-match--1");
+    let rules = format!(
+        "{{domain: test, descriptors: [{{key: '{route}', value: '{route}', descriptors: [
+           {{key: {rule}, value: {rule}, rate_limit: &it {{requests_per_unit: 9, unit: hour}}}},
+           {{key: user, value: 'a*', rate_limit: *it}}]}}]}}"
+    );
+    let server = start(Server::with_rules(&rules)).await;
+    server.client().passes(format!("{route}={route},{rule}={rule}; {route}={route},user=ann"), 2).await;
+    assert_eq!(server.metrics().await.sum("sluicegate_rule_remaining", &[]), 7.0);
+}
+
+#[tokio::test]
+async fn dots_split_a_level_unless_they_are_sanitized() {
+    let rules = "{domain: test, descriptors: [{key: k.a, value: b.c, rate_limit: {requests_per_unit: 9, unit: hour}}]}";
+    for (sanitize, labels) in [("false", r#"key1="k",key2="a_b""#), ("true", r#"key1="k_a_b_c""#)] {
+        let server = start(Server::with_rules(rules).env("SANITIZE_DESCRIPTOR_METRIC_DOTS", sanitize)).await;
+        server.client().call("k.a=b.c").await;
+        let page = server.metrics().await.0;
+        assert!(page.contains(&format!("total_hits{{domain=\"test\",{labels}}} 1")), "{page}");
+        assert!(page.contains(&format!("sluicegate_rule_limit{{domain=\"test\",{labels},rule=")), "{page}");
+    }
+}
+
+#[tokio::test]
+async fn refunds_are_negative_hits_and_no_others() {
+    let server = start(Server::with_rules(RULES)).await;
+    server.client().call(Request::new("tokens=a").cost(9)).await;
+    server.client().call(Request::new("tokens=a").refund(4).and("unknown=a").refund(1)).await;
+    let metrics = server.metrics().await;
+    assert_eq!(hits(&metrics, &[]), [9, 9, 0, 0, 0]);
+    assert_eq!(metrics.sum("ratelimit_service_rate_limit_total_negative_hits", &[("key1", "tokens")]), 4.0);
+    let stats = get(&server.admin_url("/stats"), &[]).await.unwrap().body;
+    assert!(stats.contains("ratelimit.service.rate_limit.test.tokens.total_negative_hits: 4\n"), "{stats}");
+}
+
+#[tokio::test]
+async fn the_process_reports_its_memory_and_fractions_of_a_second_of_cpu() {
+    let server = start(Server::with_rules(RULES)).await;
+    let metrics = server.metrics().await;
+    let resident = metrics.sum("process_resident_memory_bytes", &[]);
+    assert!((0.5..2.0).contains(&(resident / server.resident_bytes() as f64)), "{resident}");
+    assert!(metrics.sum("process_virtual_memory_bytes", &[]) > resident);
+    assert_eq!(metrics.series("process_cpu_seconds_total", &[]).count(), 1);
+    assert!(metrics.sum("process_cpu_seconds_total", &[]) > 0.0);
+}
+
+#[tokio::test]
 async fn the_path_is_configurable_and_disabled_stats_open_no_port() {
     let server = start(Server::with_rules(RULES).env("PROMETHEUS_PATH", "/stats/{all}")).await;
     assert!(server.metrics().await.0.contains("the metrics are at /stats/{all}"));
@@ -132,7 +180,9 @@ async fn the_manual_names_every_metric_and_no_other() {
         page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
     let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/metrics.md")).unwrap();
     let is_metric = |word: &&str| {
-        ["ratelimit_service_", "sluicegate_"].iter().any(|start| word.len() > start.len() && word.starts_with(start))
+        ["ratelimit_service_", "sluicegate_", "process_"]
+            .iter()
+            .any(|start| word.len() > start.len() && word.starts_with(start))
     };
     let named: BTreeSet<_> = manual.split('`').filter(is_metric).collect();
     assert_eq!(exported.symmetric_difference(&named).collect::<Vec<_>>(), Vec::<&&str>::new(), "see docs/metrics.md");

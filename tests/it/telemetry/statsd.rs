@@ -76,7 +76,8 @@ impl Statsd {
 async fn counts_wait_for_statsd_and_the_last_ones_are_sent_at_exit() {
     let port = free_port();
     let variables = [("USE_STATSD", "true"), ("STATS_FLUSH_INTERVAL", "50ms"), ("EXTRA_TAGS", "zone:a.b")];
-    let server = start(Server::with_rules(RULES).envs(&variables).env("STATSD_PORT", port.to_string())).await;
+    let server = Server::with_rules(RULES).envs(&variables).env("DD_ENV", "not for plain statsd");
+    let server = start(server.env("STATSD_PORT", port.to_string())).await;
     server.client().passes("user=a", 5).await;
     server.wait_for_log("cannot send to statsd").await;
 
@@ -95,8 +96,11 @@ async fn counts_wait_for_statsd_and_the_last_ones_are_sent_at_exit() {
 async fn dogstatsd_gets_whole_lines_with_tags_in_small_datagrams() {
     let agent = Statsd::udp().await;
     let rules = "{domain: test, descriptors: [{key: ip, detailed_metric: true, rate_limit: {requests_per_unit: 9, unit: hour}}]}";
-    let variables = [("USE_DOG_STATSD", "true"), ("STATS_FLUSH_INTERVAL", "1h"), ("EXTRA_TAGS", "env:prod,app:x")];
-    let server = start(Server::with_rules(rules).envs(&variables).env("STATSD_PORT", agent.port.to_string())).await;
+    let variables = [("USE_DOG_STATSD", "true"), ("STATS_FLUSH_INTERVAL", "1h"), ("EXTRA_TAGS", "zone:a,app:x")];
+    let datadog = [("DD_ENV", "live"), ("DD_SERVICE", "rls"), ("DD_VERSION", "1.2.3|x"), ("DD_ENTITY_ID", "7f-1")];
+    let server = Server::with_rules(rules).envs(&variables).envs(&datadog).env("STATSD_PORT", agent.port.to_string());
+    let server = start(server).await;
+    let tags = "dd.internal.entity_id:7f-1,env:live,service:rls,version:1.2.3_x,app:x,zone:a";
     let client = server.client();
     for host in 0..60 {
         client.call(format!("ip=10.0.0.{host}")).await;
@@ -104,6 +108,6 @@ async fn dogstatsd_gets_whole_lines_with_tags_in_small_datagrams() {
     client.call("ip=x:1|c%0Aforged").await;
     server.terminate().await;
     for value in (0..60).map(|host| format!("10_0_0_{host}")).chain(["x_1_c_forged".to_owned()]) {
-        agent.wait_for(&format!("ratelimit.service.rate_limit.test.ip_{value}.total_hits|#app:x,env:prod"), 1).await;
+        agent.wait_for(&format!("ratelimit.service.rate_limit.test.ip_{value}.total_hits|#{tags}"), 1).await;
     }
 }
