@@ -12,7 +12,7 @@ use super::{
     values::positive_duration,
 };
 use crate::{
-    limit::{Algorithm, Limit},
+    limit::{Algorithm, Limit, Percent},
     limiter::Options,
     rules::{
         Problems, Rule, Rules, files,
@@ -54,6 +54,7 @@ struct Report {
     #[serde(flatten)]
     problems: Problems,
     timeouts: Vec<Timeout>,
+    tolerances: Vec<Tolerance>,
 }
 
 /// What Envoy must be told, for a leaky bucket to queue as many calls as it can hold.
@@ -67,6 +68,18 @@ struct Timeout {
     too_short: bool,
     /// The wait is longer than the default `MAX_HOLD`.
     needs_max_hold: bool,
+}
+
+/// Where a tolerance helps. Limits of the same size and tolerance are listed once.
+#[derive(Serialize)]
+struct Tolerance {
+    source: String,
+    tolerance: String,
+    size: u64,
+    /// With more, a replica's allowance is below 1, and the limit is exact.
+    max_replicas: u64,
+    /// The least size that gives one replica an allowance.
+    size_per_replica: u64,
 }
 
 impl Report {
@@ -95,6 +108,7 @@ pub fn run(args: Args) -> Result<Outcome> {
             rules: rules.all().len(),
             problems: rules.warnings().clone(),
             timeouts: rules.all().iter().filter_map(|rule| timeout(&rules, rule, args.timeout)).collect(),
+            tolerances: tolerances(&rules),
         },
     };
     args.format.print(&report, || text(&report))?;
@@ -119,6 +133,21 @@ fn timeout(rules: &Rules, rule: &Rule, given: Duration) -> Option<Timeout> {
     })
 }
 
+fn tolerances(rules: &Rules) -> Vec<Tolerance> {
+    let mut listed = foldhash::HashSet::default();
+    let limits =
+        rules.all().iter().flat_map(|rule| rule.limits.iter().map(move |it| (rule, it.tolerance, it.capacity())));
+    let new = limits.filter(|&(_, tolerance, size)| !tolerance.is_zero() && listed.insert((tolerance, size)));
+    let describe = |(rule, tolerance, size): (_, Percent, _)| Tolerance {
+        source: rules.source(rule),
+        tolerance: tolerance.to_string(),
+        size,
+        max_replicas: tolerance.of(size),
+        size_per_replica: tolerance.least_whole(),
+    };
+    new.map(describe).collect()
+}
+
 fn text(report: &Report) -> String {
     let mut lines: Vec<_> = report.problems.to_string().lines().map(String::from).collect();
     for Timeout { source, needed_ms, too_short, needs_max_hold, .. } in &report.timeouts {
@@ -133,6 +162,13 @@ fn text(report: &Report) -> String {
                 format!("{source}: note: to queue its whole burst, this leaky bucket needs {settings} at {needed:#}")
             }
         });
+    }
+    for Tolerance { source, tolerance, size, max_replicas, size_per_replica } in &report.tolerances {
+        let here =
+            if *max_replicas == 0 { "is always exact".into() } else { format!("is exact on more than {max_replicas}") };
+        lines.push(format!(
+            "{source}: note: a tolerance of {tolerance} helps from a limit of {size_per_replica} for each replica, so {size} {here}"
+        ));
     }
     let count = |count: usize, what: &str| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
     let warnings = count(report.warnings(), "warning");

@@ -1,11 +1,13 @@
 //! What a limit is: the vocabulary that rules, the limiter and the stores share.
 
 mod algorithm;
+mod percent;
 mod window;
 
 use std::{fmt, sync::Arc};
 
 pub use algorithm::Algorithm;
+pub use percent::Percent;
 pub use window::{Bounds, Micros, SECOND, Unit, Window, Zone};
 
 /// Lua counts in doubles, which are exact up to here. Costs and times are capped at it.
@@ -69,6 +71,8 @@ pub struct Limit {
     /// `None` leaves the choice to `STORE_FAILURE`.
     pub on_store_failure: Option<FailurePolicy>,
     pub lease: bool,
+    /// How far all replicas together may exceed the limit, so that calls need not wait for the store.
+    pub tolerance: Percent,
     /// Shown to the caller, and what other rules' `replaces` refer to.
     pub name: Option<Arc<str>>,
 }
@@ -84,6 +88,7 @@ impl Limit {
             charge: None,
             on_store_failure: None,
             lease: false,
+            tolerance: Percent::default(),
             name: None,
         }
     }

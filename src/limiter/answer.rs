@@ -69,6 +69,8 @@ pub struct Status {
     pub quota: bool,
     /// OVER_LIMIT on the wire. Never set for a shadow rule.
     pub refused: bool,
+    /// A tolerance admitted it on a counter that this replica has not read.
+    pub admitted_unread: bool,
     /// What the descriptor asked for. 0 for a refund.
     pub cost: u64,
     /// Absent if no limit applied, or if its counter was not read.

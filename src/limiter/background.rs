@@ -7,7 +7,10 @@ use tokio::time::{self, Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::Global;
-use crate::store::{Deadline, Op, Store};
+use crate::{
+    limit::Micros,
+    store::{Deadline, Format, Op, Store},
+};
 
 pub struct Background {
     pub global: Arc<Global>,
@@ -32,7 +35,12 @@ impl Background {
         self.store.run(&mut ops, deadline).await;
         if let Some(refusals) = &self.global.refusals {
             let (asked, now) = (self.global.steady(deadline.began), self.global.steady(Instant::now()));
-            ops.iter().for_each(|op| refusals.learn(op, asked, now));
+            for op in ops.iter().filter(|op| op.counter.format != Format::Marks) {
+                refusals.learn(op, asked, now);
+                if self.global.keeps_count_of(&op.counter.limit) {
+                    self.global.counts.see(op);
+                }
+            }
         }
         ops
     }
@@ -50,6 +58,11 @@ impl Background {
         let task = self.tasks.spawn(work);
         let end = self.store.end_of(wait?).filter(|end| *end > Instant::now())?;
         time::timeout_at(end, task).await.ok()?.ok()
+    }
+
+    /// Ends at this replica's next turn, of those that come at such an interval of the store's time.
+    pub fn next_tick(&self, interval: Micros) -> time::Sleep {
+        time::sleep(Duration::from_micros(interval - (self.store.now() + interval - self.global.phase) % interval))
     }
 
     /// Tells the tasks to end, and gives them some time.

@@ -5,13 +5,15 @@ use super::{
     Global,
     metrics::METRICS,
     plan::{Missed, Plan, Source},
+    write_behind::WriteBehind,
 };
 use crate::{
-    limit::{FailurePolicy, Limit, Micros},
-    store::{Action, Counter, Op, Outcome, Store, Take},
+    limit::{Algorithm, FailurePolicy, Limit, Micros, SECOND},
+    store::{Action, Counter, Keep, Op, Outcome, Store, Take},
 };
 
-pub fn apply(plan: &mut Plan, global: &Global, store: &Store, now: Micros) {
+pub fn apply(plan: &mut Plan, writes: &WriteBehind, now: Micros) {
+    let (global, store) = (&*writes.background().global, &writes.background().store);
     plan.degraded = true;
     let mut local = Vec::new();
     for (i, check) in plan.checks.iter_mut().enumerate() {
@@ -20,7 +22,11 @@ pub fn apply(plan: &mut Plan, global: &Global, store: &Store, now: Micros) {
         let known = check.take().filter(|_| check.is_limit()).and_then(|take| match check.on_failure {
             _ if check.op.counter.limit.rate == 0 => Some(refuse_all(&check.op, store)),
             FailurePolicy::Allow => None,
-            _ => global.refusals.as_ref()?.last_known(&check.op, take, now),
+            _ => global
+                .refusals
+                .as_ref()?
+                .last_known(&check.op, take, now)
+                .or_else(|| known_full(&check.op, take, writes)),
         });
         if let Some(outcome) = known {
             (check.op.result, check.source) = (Some(Ok(outcome)), Source::Memory);
@@ -31,7 +37,7 @@ pub fn apply(plan: &mut Plan, global: &Global, store: &Store, now: Micros) {
         }
         if check.on_failure == FailurePolicy::Local {
             let action = check.take().map_or(check.op.action, |take| Action::Take(Take { inherit: false, ..take }));
-            local.push((i, Op::new(local_share(&check.op.counter, global), action)));
+            local.push((i, Op::new(stand_in(&check.op.counter, global, store), action)));
         }
     }
     let (positions, mut ops): (Vec<_>, Vec<_>) = local.into_iter().unzip();
@@ -40,6 +46,36 @@ pub fn apply(plan: &mut Plan, global: &Global, store: &Store, now: Micros) {
         let check = &mut plan.checks[i];
         (check.op.result, check.source) = (op.result, Source::Local);
     }
+}
+
+/// The refusal of a tolerant limit whose last count, with what was admitted here since, leaves no room.
+fn known_full(op: &Op, take: Take, writes: &WriteBehind) -> Option<Outcome> {
+    if op.counter.limit.tolerance.is_zero() {
+        return None;
+    }
+    // A cost of 0 has the counter read, which works also where Redis is too far for any call to wait for.
+    writes.add(&op.counter, 0);
+    let now = writes.background().store.now();
+    let known = writes.background().global.counts.estimate(&op.counter, now)?;
+    let reset = if op.counter.limit.algorithm == Algorithm::FixedWindow { known.reset } else { SECOND };
+    (known.left.max(0).unsigned_abs() < take.cost.max(1)).then(|| Outcome {
+        left: known.left,
+        reset,
+        now,
+        ..Outcome::default()
+    })
+}
+
+/// As [`local_share`], set to its share of the last count that this replica saw, if that is new.
+fn stand_in(counter: &Counter, global: &Global, store: &Store) -> Counter {
+    let local = local_share(counter, global);
+    if let Some(known) = global.counts.news(counter, store.now()) {
+        let used =
+            counter.limit.capacity().saturating_sub_signed(known.left).div_ceil(global.options.expected_replicas);
+        let actions = [Action::Refund(u64::MAX), Action::Take(Take { keep: Keep::Always, ..Take::new(used) })];
+        store.run_locally(&mut actions.map(|action| Op::new(local.clone(), action)));
+    }
+    local
 }
 
 /// The counter that stands in for one in Redis under the policy `local`, with this replica's share of the limit.

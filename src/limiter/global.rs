@@ -1,27 +1,40 @@
 //! What all of a process's limiters have in common.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, atomic::AtomicUsize};
 
 use tokio::time::Instant;
 
-use super::{Options, metrics::METRICS, refusals::Refusals};
-use crate::{limit::Micros, rules, store};
+use super::{Options, counts::Counts, metrics::METRICS, refusals::Refusals, replicas::Replicas};
+use crate::{
+    limit::{FailurePolicy, Limit, Micros},
+    rules, store,
+};
 
 pub struct Global {
     pub(super) options: Options,
     pub(super) store: Arc<store::Global>,
     /// Absent with the embedded store, which is as quick as this memory and never away.
     pub(super) refusals: Option<Refusals>,
+    pub(super) counts: Counts,
+    pub(super) replicas: Replicas,
+    /// How many have been started.
+    pub(super) limiters: AtomicUsize,
+    /// When in each tenth of a second this replica writes to the store, so that not all do at once.
+    pub(super) phase: Micros,
     rules: Arc<rules::Current>,
 }
 
 impl Global {
     pub fn new(mut options: Options, store: store::Config, rules: Arc<rules::Current>) -> Arc<Self> {
         LazyLock::force(&METRICS);
+        // A count takes up to twice the room of a counter in the embedded store.
+        let counts = Counts::new(if store.redis.is_some() { store.max_counters.div_ceil(2) } else { 1 });
         let store = Arc::new(store::Global::new(store));
         options.share_reference_counters &= store.is_remote();
         let refusals = store.is_remote().then(Refusals::default);
-        Arc::new(Self { options, rules, store, refusals })
+        let (replicas, limiters, phase) =
+            (Replicas::default(), AtomicUsize::new(0), rand::random_range(5_000..100_000));
+        Arc::new(Self { options, rules, store, refusals, counts, replicas, limiters, phase })
     }
 
     pub fn health(&self) -> store::Health {
@@ -43,6 +56,12 @@ impl Global {
     /// Whether counters are in Redis, and so the same for every replica.
     pub fn is_remote(&self) -> bool {
         self.store.is_remote()
+    }
+
+    /// Whether this replica may have to decide the limit by itself, and so notes its counts.
+    pub(super) fn keeps_count_of(&self, limit: &Limit) -> bool {
+        !limit.tolerance.is_zero()
+            || limit.on_store_failure.unwrap_or(self.options.store_failure) == FailurePolicy::Local
     }
 
     /// An instant on the clock that the limiter's own memory goes by.

@@ -14,6 +14,8 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::register().exp
 pub struct Metrics {
     pub remembered: IntCounter,
     pub leased: IntCounter,
+    pub tolerated: IntCounter,
+    pub replicas: IntGauge,
     pub unwritten: IntGauge,
     pub usage_expired: Counter,
     pub usage_overflow: Counter,
@@ -39,6 +41,11 @@ impl Metrics {
                 "Calls refused from memory, without asking Redis."
             )?,
             leased: register_int_counter!("sluicegate_leased_charges_total", "Charges made from a leased block.")?,
+            tolerated: register_int_counter!(
+                "sluicegate_tolerated_charges_total",
+                "Charges admitted within a tolerance, without waiting for Redis."
+            )?,
+            replicas: register_int_gauge!("sluicegate_replicas", "The replicas that a tolerance is divided among.")?,
             unwritten: register_int_gauge!(
                 "sluicegate_usage_owed_counters",
                 "Counters with cost that waits to be written to Redis."

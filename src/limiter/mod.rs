@@ -5,6 +5,7 @@ mod answer;
 mod background;
 mod call_override;
 mod caller;
+mod counts;
 mod fallback;
 mod global;
 mod holds;
@@ -18,8 +19,10 @@ mod quota;
 mod refunds;
 mod refusals;
 mod remembered;
+mod replicas;
 mod resolve;
 mod settle;
+mod tolerance;
 mod usage;
 mod verdict;
 mod write_behind;
@@ -40,7 +43,7 @@ pub use self::{
 use self::{
     background::Background,
     leases::Leases,
-    plan::{Plan, Role},
+    plan::{Plan, Role, Source},
     refunds::Refunds,
     remembered::Remembered,
     write_behind::WriteBehind,
@@ -68,6 +71,9 @@ impl Limiter {
     /// Connects in the background, on the current runtime.
     pub fn start(global: &Arc<Global>) -> Self {
         let background = Background::start(global);
+        if global.is_remote() {
+            tolerance::start_roll_calls(&background);
+        }
         Self {
             remembered: Remembered::default(),
             leases: Leases::default(),
@@ -90,7 +96,7 @@ impl Limiter {
     pub async fn stop(&self) {
         self.background.stop(STOP_WITHIN).await;
         if !self.writes.is_empty() {
-            tracing::warn!("some reported usage is lost: Redis is out of reach");
+            tracing::warn!("some usage is lost: Redis is out of reach");
         }
     }
 
@@ -122,15 +128,16 @@ impl Limiter {
             plan.uses.holds.then(|| holds::allow_wait(&mut plan, caller, deadline.began, global.options.max_hold));
 
         // What this replica can decide by itself.
-        if let Some(refusals) = &global.refusals {
+        let is_decided = global.refusals.as_ref().is_some_and(|refusals| {
             self.remembered.recall(&mut plan, refusals, asked, background);
             if plan.uses.leases && !plan.remembered {
                 self.leases.draw(&mut plan, background);
             }
-        }
+            plan.remembered || plan.uses.tolerance && tolerance::admit(&mut plan, &self.writes)
+        });
 
         // The rest is for the store, or for the fallback where that fails.
-        if !plan.remembered {
+        if !is_decided {
             if overloaded && global.is_remote() {
                 let pending = plan.checks.iter_mut().filter(|check| check.op.is_pending());
                 pending.for_each(|check| check.op.result = Some(Err(Failure::overloaded())));
@@ -180,13 +187,18 @@ impl Limiter {
         let global = self.global();
         let now = || global.steady(Instant::now());
         if plan.checks.iter().any(|check| check.op.failure().is_some()) {
-            fallback::apply(plan, global, &self.background.store, now());
+            fallback::apply(plan, &self.writes, now());
         }
         if plan.uses.stated_costs {
             usage::read_marks(plan);
         }
         if let Some(refusals) = &global.refusals {
             remembered::learn(plan, refusals, asked, now);
+            if plan.uses.counts {
+                let read = plan.checks.iter().filter(|check| check.is_limit() && check.source == Source::Store);
+                read.filter(|check| global.keeps_count_of(&check.op.counter.limit))
+                    .for_each(|it| global.counts.see(&it.op));
+            }
         }
     }
 }

@@ -35,6 +35,9 @@ pub struct Plan {
 pub struct Uses {
     pub holds: bool,
     pub leases: bool,
+    pub tolerance: bool,
+    /// Some limit has a tolerance, or the policy `local`.
+    pub counts: bool,
     pub refunds: bool,
     pub stated_costs: bool,
 }
@@ -98,6 +101,10 @@ pub enum Source {
     Local,
     /// The leased block with this number.
     Lease(u64),
+    /// This replica's part of a tolerance. The outcome is an estimate, or says only that the cost fits.
+    Allowance {
+        was_read: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,7 +11,7 @@ use std::{
 use crate::{
     bounded::{BoundedMap, Evictable, worth_of_use},
     limit::{Algorithm, Micros, SECOND},
-    store::{Action, Format, Keep, Op, Outcome, Take},
+    store::{Action, Keep, Op, Outcome, Take},
 };
 
 const MAX_COUNTERS: usize = 100_000;
@@ -36,7 +36,7 @@ pub struct Refusals {
 struct Refusal {
     /// The rate and capacity. Under any larger ones the call might pass.
     size: (u64, u64),
-    /// The cost that was refused, or 0 if the counter was only seen to be spent, and that call's wait for a turn.
+    /// The cost that was refused, or 1 if the counter was only seen to be spent, and that call's wait for a turn.
     cost: u64,
     max_wait: Micros,
     /// Its `left` is what was left after the op.
@@ -132,7 +132,7 @@ impl Refusals {
             if size.0 > refusal.size.0 || size.1 > refusal.size.1 {
                 return None;
             }
-            let costs_as_much = refusal.cost > 0 && take.cost >= refusal.cost && take.max_wait <= refusal.max_wait;
+            let costs_as_much = take.cost >= refusal.cost && take.max_wait <= refusal.max_wait;
             let outcome =
                 refusal.after(age, if costs_as_much { refusal.outcome.reset } else { refusal.outcome.spent_for })?;
             if op.failure().is_some_and(|failure| failure.maybe_charged) {
@@ -144,9 +144,6 @@ impl Refusals {
 
     /// Notes the result of an op that was asked at `asked`.
     pub fn learn(&self, op: &Op, asked: Micros, now: Micros) {
-        if op.counter.format == Format::Marks {
-            return;
-        }
         let key = op.counter.short_key();
         let given_back = &self.given_back[usize::from(self.hasher.hash_one(&key) as u8)];
         let (take, outcome) = match (op.action, op.outcome()) {
@@ -166,7 +163,7 @@ impl Refusals {
         let trusted = known.as_ref().map_or(0, |known| known.fresh_until.min(now + AFTER_TIMEOUT));
         let refusal = Refusal {
             size: op.counter.limit.size(),
-            cost: take.map_or(0, |take| take.cost.max(1)),
+            cost: take.map_or(1, |take| take.cost.max(1)),
             max_wait: take.map_or(0, |take| take.max_wait),
             outcome: Outcome { left: op.left_after().unwrap_or_default(), ..outcome },
             asked,

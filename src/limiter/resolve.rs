@@ -178,6 +178,8 @@ impl<'a> Resolver<'a> {
         let uses = &mut self.plan.uses;
         uses.holds |= limit.algorithm == Algorithm::LeakyBucket;
         uses.leases |= limit.lease;
+        uses.tolerance |= !limit.tolerance.is_zero();
+        uses.counts |= !limit.tolerance.is_zero() || on_failure == FailurePolicy::Local;
         uses.refunds |= role == Role::Refund;
         if let Some(earlier) = earlier {
             let look = Check::new(Op::new(earlier, Action::LOOK), index, role, FailurePolicy::Allow);

@@ -38,7 +38,18 @@ pub fn settle(plan: &mut Plan, verdict: Verdict, leases: &Leases, writes: &Write
                     leases.put_back(&check.op.counter, block, cost);
                     correct(check, action, None);
                 }
-                (Source::Lease(_) | Source::Memory, _) => {}
+                (Source::Allowance { .. }, Action::Undo { cost, .. }) => {
+                    background.global.counts.release(&check.op.counter, cost, background.store.now());
+                    correct(check, action, None);
+                }
+                (Source::Lease(_) | Source::Allowance { .. } | Source::Memory, _) => {}
+            }
+        }
+        for check in
+            checks.iter().filter(|check| matches!(check.source, Source::Allowance { .. }) && check.is_charged())
+        {
+            if let Some((take, outcome)) = check.take().zip(check.op.outcome()) {
+                writes.add_held(&check.op.counter, take.cost, outcome.now);
             }
         }
         if checks.iter().any(|check| check.missed.is_some()) {

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use super::{
     Answer, Reading,
-    plan::{Check, Plan, Role},
+    plan::{Check, Plan, Role, Source},
     quota,
 };
 use crate::{limit::FailurePolicy, rules::Rules, store::Failure};
@@ -44,8 +44,12 @@ impl Plan {
         // A status shows the refusing limit with the longest wait, else the one with the least left.
         let rank = |reading: &Reading| (!reading.over, reading.remaining, Reverse(reading.reset));
         for check in &self.checks {
-            let Some(mut reading) = reading(check) else { continue };
             let status = &mut statuses[check.descriptor];
+            if check.source == (Source::Allowance { was_read: false }) {
+                status.admitted_unread = true;
+                continue;
+            }
+            let Some(mut reading) = reading(check) else { continue };
             status.refused |= reading.over && check.role != Role::Shadow;
             match &mut status.reading {
                 None => status.reading = Some(reading),

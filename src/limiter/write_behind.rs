@@ -1,12 +1,12 @@
-//! Cost that is written to Redis later than its call, in batches: usage that found Redis away, and what the policy
-//! `local` admitted.
+//! Cost that is written to Redis later than its call, in batches: what a tolerance or the policy `local` admitted,
+//! and usage that found Redis away.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, map::Entry};
 use parking_lot::Mutex;
-use tokio::time;
+use tokio::sync::Notify;
 
 use super::{background::Background, metrics::METRICS};
 use crate::{
@@ -19,19 +19,21 @@ const MAX_COUNTERS: usize = 20_000;
 const MAX_BYTES: usize = 4 << 20;
 /// How many counters are written at a time.
 const BATCH: usize = 255;
-const INTERVAL: Duration = Duration::from_millis(100);
+pub const INTERVAL: Micros = 100_000;
+/// A bucket's costs are dated to this, so that those of one batch have few different terms.
+const BUCKET_TIME_STEP: Micros = 20_000;
 
 type Map<K, V> = IndexMap<K, V, foldhash::fast::RandomState>;
 
 #[derive(Clone)]
 pub struct WriteBehind {
     state: Arc<Mutex<State>>,
+    hurry: Arc<Notify>,
     background: Arc<Background>,
 }
 
 #[derive(Default)]
 struct State {
-    /// By key and, for a window, its end.
     writes: Map<(Bytes, Micros), Write>,
     /// By the key of their marks.
     undecided: Map<Bytes, Undecided>,
@@ -44,6 +46,8 @@ struct State {
 struct Write {
     counter: Counter,
     cost: u64,
+    /// The part of the cost that takes up a tolerance's allowance.
+    held: u64,
     /// The store's time at the latest of its calls.
     at: Micros,
 }
@@ -58,7 +62,7 @@ struct Undecided {
 
 impl WriteBehind {
     pub fn new(background: &Arc<Background>) -> Self {
-        Self { state: Arc::default(), background: background.clone() }
+        Self { state: Arc::default(), hurry: Arc::default(), background: background.clone() }
     }
 
     pub fn background(&self) -> &Arc<Background> {
@@ -71,8 +75,24 @@ impl WriteBehind {
 
     /// Keeps a cost that Redis certainly does not have: no call is charged twice.
     pub fn add(&self, counter: &Counter, cost: u64) {
-        let write = Write { counter: counter.clone(), cost, at: self.background.store.now() };
-        self.change(|state| state.add(write));
+        let write = Write { counter: counter.clone(), cost, held: 0, at: self.background.store.now() };
+        self.change(|state| state.add_if_room(write));
+    }
+
+    /// Whether a tolerance may admit more. It stops early, and leaves the rest of the room to usage.
+    pub fn has_room(&self) -> bool {
+        let state = self.state.lock();
+        state.writes.len() < MAX_COUNTERS / 2 && state.key_bytes < MAX_BYTES / 2
+    }
+
+    /// Keeps a cost that a tolerance admitted at some time, and frees its allowance when Redis has it.
+    pub fn add_held(&self, counter: &Counter, cost: u64, at: Micros) {
+        self.change(|state| state.add(Write { counter: counter.clone(), cost, held: cost, at }));
+    }
+
+    /// Writes now, and not at the next tick.
+    pub fn hurry(&self) {
+        self.hurry.notify_one();
     }
 
     /// Takes a mark later, and if there is one, writes the cost to the counters. See [`super::usage`].
@@ -94,7 +114,11 @@ impl WriteBehind {
 
     fn change(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
+        let before = state.writes.len();
         change(&mut state);
+        if before < 8 * BATCH && state.writes.len() >= 8 * BATCH {
+            self.hurry();
+        }
         if !std::mem::replace(&mut state.running, true) {
             self.background.spawn(self.clone().run());
         }
@@ -102,18 +126,20 @@ impl WriteBehind {
 
     /// Runs until nothing is left. A batch that fails goes to the back, so a node that is down holds up no other.
     async fn run(self) {
+        let mut reached = true;
         loop {
-            self.background.stopping.run_until_cancelled(time::sleep(INTERVAL)).await;
+            tokio::select! {
+                () = self.background.next_tick(INTERVAL) => {}
+                () = self.hurry.notified(), if reached => {}
+                () = self.background.stopping.cancelled(), if reached => {}
+            }
             let batches = |count: fn(&State) -> usize| count(&self.state.lock()).div_ceil(BATCH);
-            let mut reached = true;
+            reached = true;
             for _ in 0..batches(|state| state.writes.len()) {
                 reached = reached && self.write_batch().await;
             }
             for _ in 0..batches(|state| state.undecided.len()) {
                 reached = reached && self.decide_batch().await;
-            }
-            if !reached && self.background.stopping.is_cancelled() {
-                time::sleep(INTERVAL).await;
             }
             let mut state = self.state.lock();
             state.running = !(state.writes.is_empty() && state.undecided.is_empty());
@@ -126,18 +152,30 @@ impl WriteBehind {
     /// Returns whether Redis took any of it.
     async fn write_batch(&self) -> bool {
         let writes = self.state.lock().take_writes();
-        let record = |Write { counter, cost, at }: &Write| {
-            Op::new(counter.clone(), Action::Record { cost: *cost, receipt: counter.receipt_at(*at) })
+        let record = |Write { counter, cost, at, .. }: &Write| {
+            let at = if counter.has_windows() { *at } else { at.next_multiple_of(BUCKET_TIME_STEP) };
+            Op::new(counter.clone(), Action::Record { cost: *cost, receipt: counter.receipt_at(at) })
         };
         let ops = self.background.run(writes.iter().map(record).collect()).await;
-        let (mut state, now) = (self.state.lock(), self.background.store.now());
+        let (mut state, now, counts) = (self.state.lock(), self.background.store.now(), &self.background.global.counts);
         for (write, op) in writes.into_iter().zip(&ops) {
-            let has_expired = |now| now >= write.counter.weighs_until(write.cost, write.at);
-            match op.result.as_ref().expect("every op gets a result") {
-                Ok(outcome) if outcome.charged || !has_expired(outcome.now) => {}
-                Err(failure) if failure.maybe_charged => METRICS.usage_uncertain.inc_by(write.cost as f64),
-                Err(_) if !has_expired(now) => state.add(write),
-                _ => METRICS.usage_expired.inc_by(write.cost as f64),
+            let Write { ref counter, cost, held, at } = write;
+            let has_expired = |now| now >= counter.weighs_until(cost, at);
+            let dropped = match op.result.as_ref().expect("every op gets a result") {
+                Ok(outcome) => (!outcome.charged && has_expired(outcome.now)).then_some(&METRICS.usage_expired),
+                Err(failure) if failure.maybe_charged => Some(&METRICS.usage_uncertain),
+                Err(_) if has_expired(now) => Some(&METRICS.usage_expired),
+                Err(_) => {
+                    state.add(write);
+                    continue;
+                }
+            };
+            // What a tolerance admitted just before a window's end is void by design, and no loss.
+            dropped.inspect(|metric| metric.inc_by((cost - if op.failure().is_some() { 0 } else { held }) as f64));
+            match op.failure() {
+                _ if held == 0 => {}
+                None => counts.release(counter, held, now),
+                Some(_) => counts.lose(counter, held, at, now),
             }
         }
         ops.iter().any(|op| op.outcome().is_some())
@@ -155,7 +193,8 @@ impl WriteBehind {
             }
             let checks = op.outcome().map_or(0, |outcome| outcome.left as usize);
             for &(cost, at) in undecided.costs.iter().take(checks).filter(|(cost, _)| *cost > 0) {
-                undecided.counters.iter().for_each(|counter| state.add(Write { counter: counter.clone(), cost, at }));
+                let writes = undecided.counters.iter().map(|it| Write { counter: it.clone(), cost, held: 0, at });
+                writes.for_each(|write| state.add_if_room(write));
             }
         }
         ops.iter().any(|op| op.outcome().is_some())
@@ -163,16 +202,24 @@ impl WriteBehind {
 }
 
 impl State {
+    fn add_if_room(&mut self, write: Write) {
+        let is_full = self.writes.len() >= MAX_COUNTERS || self.key_bytes + write.counter.key.len() > MAX_BYTES;
+        match is_full && !self.writes.contains_key(&write.key()) {
+            true => METRICS.usage_overflow.inc_by(write.cost as f64),
+            false => self.add(write),
+        }
+    }
+
     fn add(&mut self, write: Write) {
-        let window = if write.counter.has_windows() { write.counter.receipt_at(write.at) } else { 0 };
-        let key = (write.counter.key.clone(), window);
-        let is_full = self.writes.len() >= MAX_COUNTERS || self.key_bytes + key.0.len() > MAX_BYTES;
-        match self.writes.get_mut(&key) {
-            Some(known) => (known.cost, known.at) = (known.cost.saturating_add(write.cost), known.at.max(write.at)),
-            None if is_full => METRICS.usage_overflow.inc_by(write.cost as f64),
-            None => {
-                self.key_bytes += key.0.len();
-                self.writes.insert(key, write);
+        match self.writes.entry(write.key()) {
+            Entry::Occupied(mut entry) => {
+                let known = entry.get_mut();
+                let (cost, held) = (known.cost.saturating_add(write.cost), known.held + write.held);
+                *known = Write { cost, held, at: known.at.max(write.at), ..write };
+            }
+            Entry::Vacant(entry) => {
+                self.key_bytes += write.counter.key.len();
+                entry.insert(write);
                 METRICS.unwritten.inc();
             }
         }
@@ -198,6 +245,13 @@ impl State {
         }
         self.undecided_bytes += undecided.bytes();
         self.undecided.insert(undecided.marks.key.clone(), undecided);
+    }
+}
+
+impl Write {
+    /// Costs are added up for each counter and window.
+    fn key(&self) -> (Bytes, Micros) {
+        (self.counter.key.clone(), if self.counter.has_windows() { self.counter.receipt_at(self.at) } else { 0 })
     }
 }
 

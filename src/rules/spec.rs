@@ -9,7 +9,7 @@ use super::{
     problem::Place,
     yaml::{Node, Read, Reader},
 };
-use crate::limit::{Algorithm, Charge, FailurePolicy, Keyword, MAX_LIMIT, Unit};
+use crate::limit::{Algorithm, Charge, FailurePolicy, Keyword, MAX_LIMIT, Percent, Unit};
 
 /// The most descriptors in all domains together.
 pub const MAX_TREE_NODES: usize = 500_000;
@@ -213,6 +213,8 @@ limit_options! {
     on_store_failure: Word<FailurePolicy>,
     /// Charges a hot counter in blocks, and answers from them without asking the store.
     lease: bool,
+    /// Answers without waiting for the store, and admits at most this much more than the limit, such as 10%.
+    tolerance: Percent,
 }
 
 section! {
@@ -286,6 +288,7 @@ macro_rules! schema {
 schema!([T: JsonSchema] Field<T>, |generator| generator.subschema_for::<Option<T>>());
 schema!(Text, |_| json_schema!({"type": ["string", "number", "boolean"]}));
 schema!(Networks, |_| json_schema!({"type": ["string", "array"], "items": {"type": "string"}}));
+schema!(Percent, |_| json_schema!({"type": "string", "pattern": "^[0-9.]+ ?%$"}));
 schema!(Count, |_| json_schema!({
     "type": ["integer", "string"], "minimum": 0, "maximum": MAX_LIMIT, "pattern": "^[0-9][0-9_]*$"
 }));

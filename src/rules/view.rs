@@ -47,6 +47,8 @@ pub struct LimitView {
     pub charge: Option<String>,
     pub on_store_failure: Option<String>,
     pub lease: bool,
+    /// Such as `10%`.
+    pub tolerance: Option<String>,
 }
 
 impl From<&Rule> for RuleView {
@@ -68,11 +70,13 @@ impl From<&Rule> for RuleView {
 
 impl From<&Limit> for LimitView {
     fn from(limit: &Limit) -> Self {
+        let tolerance = (!limit.tolerance.is_zero()).then(|| limit.tolerance.to_string());
         let parts = [
             Some(limit.to_string()),
             limit.charge.map(|charge| format!("charge {}", charge.word())),
             limit.on_store_failure.map(|policy| format!("on_store_failure {}", policy.word())),
             limit.lease.then(|| "leased".into()),
+            tolerance.as_ref().map(|tolerance| format!("tolerance {tolerance}")),
             limit.name.as_ref().map(|name| format!("named {name}")),
         ];
         Self {
@@ -87,6 +91,7 @@ impl From<&Limit> for LimitView {
             charge: limit.charge.map(|charge| charge.word().into()),
             on_store_failure: limit.on_store_failure.map(|policy| policy.word().into()),
             lease: limit.lease,
+            tolerance,
         }
     }
 }

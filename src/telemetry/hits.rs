@@ -35,6 +35,9 @@ impl Hits {
     pub fn of(answer: &Answer, status: &Status, near_limit_ratio: f32) -> Option<Self> {
         let total = status.cost;
         let Some(reading) = &status.reading else {
+            if status.admitted_unread {
+                return Some(Self { total, within: total, ..Self::default() });
+            }
             // A failure policy or a remembered refusal can leave a counter unread.
             let limited = (status.overridden || status.rule.is_some()) && !status.unlimited && !status.replaced;
             let unread = limited && (answer.degraded || answer.remembered);

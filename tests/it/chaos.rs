@@ -40,11 +40,13 @@ async fn run(faults: &[Fault]) -> Findings {
     let mut stage = Stage::set(faults.contains(&Fault::KillPrimary)).await;
     let callers = Callers::start(&stage.replicas.iter().map(Server::client).collect::<Vec<_>>(), &mut random);
     let (end, mut round, mut inflicted) = (Instant::now() + length, faults.to_vec(), BTreeMap::<_, u32>::new());
+    let mut restarts = Vec::new();
     while Instant::now() < end {
         round.shuffle(&mut random);
         for &fault in &round {
             sleep(Duration::from_millis(200)).await;
             stage.inflict(fault, &mut random).await;
+            restarts.extend(matches!(fault, Fault::StopReplica | Fault::KillReplica).then(std::time::Instant::now));
             *inflicted.entry(fault).or_default() += 1;
         }
     }
@@ -54,7 +56,7 @@ async fn run(faults: &[Fault]) -> Findings {
     }
     stage.replicas[0].restart().await;
 
-    let findings = record.audit(&stage.replicas[0].client()).await;
+    let findings = record.audit(&stage.replicas[0].client(), &restarts).await;
     println!("{inflicted:?}\n{findings:#?}");
     assert!(
         findings.limits_reached > 0 && findings.passed + findings.refused > findings.failed,

@@ -18,3 +18,4 @@ mod settings;
 mod sources;
 mod support;
 mod telemetry;
+mod tolerance;

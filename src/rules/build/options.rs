@@ -25,6 +25,13 @@ impl Builder {
             self.error(spec.lease.place, "a leaky_bucket cannot be leased: each call needs its own turn");
         }
 
+        limit.tolerance = spec.tolerance.value.unwrap_or_default();
+        if !limit.tolerance.is_zero() && limit.lease {
+            self.error(spec.tolerance.place, "a limit takes lease or tolerance, not both");
+        } else if !limit.tolerance.is_zero() && limit.algorithm == Algorithm::LeakyBucket {
+            self.error(spec.tolerance.place, "a leaky_bucket cannot have a tolerance: each call needs its own turn");
+        }
+
         let zone = self.zone(&spec.time_zone);
         let is_known = !spec.algorithm.unreadable && (zone.is_some() || spec.time_zone.is_missing());
         limit.window = Window::new(limit.window.unit(), limit.window.multiplier(), zone.filter(|_| !is_bucket));

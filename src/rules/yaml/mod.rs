@@ -168,6 +168,13 @@ impl Read for Count {
     }
 }
 
+impl Read for crate::limit::Percent {
+    fn read(node: Node<'_>, _: &mut Reader<'_>) -> Result<Option<Self>, String> {
+        let percent = node.scalar().unwrap_or_default().parse();
+        percent.map(Some).map_err(|()| node.expected("a share from 0% to 100%, with the sign, such as 10%"))
+    }
+}
+
 impl<K: Keyword> Read for Word<K> {
     fn read(node: Node<'_>, _: &mut Reader<'_>) -> Result<Option<Self>, String> {
         let text = node.scalar().unwrap_or_default();

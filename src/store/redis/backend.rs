@@ -34,8 +34,12 @@ impl Backend {
         self.clock.now().saturating_add_signed(self.skew.load(Ordering::Relaxed))
     }
 
-    pub fn saw_time(&self, now: Micros) {
-        self.skew.store(now as i64 - self.clock.now() as i64, Ordering::Relaxed);
+    /// Redis's clock showed `now` at most `age` ago. The estimate is kept if that agrees with it.
+    pub fn saw_time(&self, now: Micros, age: std::time::Duration) {
+        let least = now as i64 - self.clock.now() as i64;
+        if !(least..=least + age.as_micros() as i64).contains(&self.skew.load(Ordering::Relaxed)) {
+            self.skew.store(least, Ordering::Relaxed);
+        }
     }
 
     /// The slot of a key; 0 outside Cluster.

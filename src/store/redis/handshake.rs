@@ -111,7 +111,7 @@ async fn charge_until_in_use(
         let Some(Reply::Decided(outcomes)) = Reply::decode(&reply, 1) else {
             return Err(Rejection::Failed(rejection::malformed()));
         };
-        backend.saw_time(outcomes[0].now);
+        backend.saw_time(outcomes[0].now, std::time::Duration::ZERO);
         if outcomes[0].left < MAX_LIMIT as i64 {
             break;
         }

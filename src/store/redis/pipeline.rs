@@ -46,12 +46,13 @@ impl Pipeline {
         let retry = match reply.map(|reply| Reply::decode(&reply, batch.steps.len())) {
             Ok(Some(Reply::Decided(outcomes))) => {
                 self.activity.saw_time(outcomes[0].now, sent, sent + time);
+                self.backend.saw_time(outcomes[0].now, time);
                 self.queue.complete(id, Ok(outcomes));
                 return Ok(time);
             }
             Ok(Some(Reply::Stale(now))) => {
                 self.activity.saw_time(now, sent, sent + time);
-                self.backend.saw_time(now);
+                self.backend.saw_time(now, Duration::ZERO);
                 Ok(Retry::At(now))
             }
             Ok(None) => Err(rejection::malformed()),

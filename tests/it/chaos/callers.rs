@@ -28,7 +28,14 @@ struct Rule {
     yaml: &'static str,
 }
 
-const RULES: [Rule; 9] = [
+const RULES: [Rule; 11] = [
+    Rule { key: "tolerant", limit: TIGHT, refill: 0, yaml: "requests_per_unit: LIMIT, unit: day, tolerance: 50%" },
+    Rule {
+        key: "tolerant_bucket",
+        limit: TIGHT,
+        refill: 0,
+        yaml: "algorithm: token_bucket, burst: LIMIT, requests_per_unit: 1, unit: year, tolerance: 50%",
+    },
     Rule { key: "fixed", limit: TIGHT, refill: 0, yaml: "requests_per_unit: LIMIT, unit: day" },
     Rule { key: "shared", limit: TIGHT, refill: 0, yaml: "requests_per_unit: LIMIT, unit: day" },
     Rule { key: "leased", limit: TIGHT, refill: 0, yaml: "requests_per_unit: LIMIT, unit: day, lease: true" },
@@ -166,16 +173,21 @@ impl Findings {
 
 impl Record {
     /// Compares the record with the limits, and with what the counters hold now.
-    pub async fn audit(self, client: &Client) -> Findings {
+    pub async fn audit(self, client: &Client, restarts: &[Instant]) -> Findings {
         let mut findings = self.calls;
         for ((key, value), Tally { passed, in_doubt, first_sent, last_answered }) in self.counters {
             let rule = RULES.iter().find(|rule| rule.key == key).unwrap();
             let allowed = rule.limit + (rule.refill as f64 * (last_answered - first_sent).as_secs_f64()) as u64;
-            let excess = passed.saturating_sub(allowed);
+            // Each of the three replicas has a third of a tolerance, and one that starts again has a new third.
+            let (tolerance, allowance) = if rule.yaml.contains("tolerance") { (TIGHT / 2, TIGHT / 6) } else { (0, 0) };
+            let in_use = first_sent - Duration::from_secs(2)..last_answered + Duration::from_secs(2);
+            let restarted = allowance * restarts.iter().filter(|at| in_use.contains(*at)).count() as u64;
+            let excess = passed.saturating_sub(allowed + tolerance + restarted);
             let (mut forgotten, mut invented) = (0, 0);
             if rule.refill == 0 {
                 let held = rule.limit - u64::from(client.remaining(format!("{key}={value}")).await);
-                forgotten = passed.saturating_sub(held);
+                // A replica that is killed, or loses a write's reply, takes at most its allowance with it.
+                forgotten = passed.min(rule.limit).saturating_sub(held + tolerance + restarted);
                 // A killed replica never returns its lease.
                 invented = if key == "leased" { 0 } else { held.saturating_sub(passed + in_doubt) };
             }

@@ -51,6 +51,15 @@ async fn each_limit_has_its_own_policy_and_a_refusal_wins_then_an_error() {
 }
 
 #[tokio::test]
+async fn a_local_limit_starts_from_the_last_count_that_was_seen() {
+    let redis = Redis::start().await;
+    let server = server().await.redis(&redis).start().await;
+    assert_eq!(server.client().passes("local=a", 3).await, 3);
+    redis.kill();
+    assert_eq!(server.client().passes("local=a", 5).await, 2);
+}
+
+#[tokio::test]
 async fn local_limits_take_their_share_and_return_to_redis_unaided() {
     let mut redis = Redis::start().await;
     let server = server().await.redis(&redis).env("EXPECTED_REPLICAS", "2").start().await;
