@@ -8,6 +8,8 @@ descriptors:
       algorithm: sliding_window
       requests_per_unit: 300
       unit: minute
+      # Answers without waiting for Redis, and admits 330 at most.
+      tolerance: 10%
 
   # Calls from inside skip every limit of the call, those of its other descriptors too.
   - key: remote_address

@@ -9,4 +9,5 @@ data:
     descriptors:
       - key: remote_address
         ipv6_prefix: 64
-        rate_limit: {algorithm: token_bucket, requests_per_unit: 60, unit: minute, burst: 20}
+        # With a tolerance, calls do not wait for Redis. This one gives up to 10 pods an allowance.
+        rate_limit: {algorithm: token_bucket, requests_per_unit: 60, unit: minute, burst: 100, tolerance: 10%}

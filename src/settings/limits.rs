@@ -19,19 +19,21 @@ settings! {
     /// failure_mode_deny decides), allow, deny, or local (count in memory).
     STORE_FAILURE: Word<FailurePolicy> = "error";
     /// Under the policy local, each replica enforces the limit divided by this.
+    /// A tolerance is divided by at least this.
     EXPECTED_REPLICAS: Count = "1";
     /// Count everything, but refuse nothing.
     SHADOW_MODE: bool = "false";
     /// Treat every rule as if it had quota_mode.
     QUOTA_MODE: bool = "false";
-    /// With false, a refused call spends its fixed windows, as in envoyproxy/ratelimit. With true, a refused call's
-    /// reported cost is spent only on the counters that are themselves over.
+    /// With false, a refused call spends its fixed windows, as in envoyproxy/ratelimit. True is the same as not
+    /// setting it.
     STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT: bool;
     /// The longest that a leaky bucket holds an answer.
     MAX_HOLD: Duration = "10s";
     /// Refuse an exhausted counter from memory, for up to 100 ms, without asking Redis.
     REMEMBER_REFUSALS: bool = "true";
     /// The most counters kept in memory, without Redis or under the policy local.
+    /// A tolerance follows half as many.
     MAX_COUNTERS: Count = "1000000";
 }
 

@@ -33,7 +33,7 @@ async fn the_pod_limits_and_shows_only_its_proxy_health_and_metrics() {
         let refused = get(&host.url(proxy, "/"), &[]).await.unwrap().status == 429;
         refused && redis.keys("*remote_address*").len() == 1
     };
-    assert_limited(&host.url(proxy, "/"), &[], 10).await;
+    assert_limited(&host.url(proxy, "/"), &[], 50).await;
     eventually("a count in Redis", counted_in_redis).await;
 
     let annotations = &of_kind(&objects, "Deployment")["spec"]["template"]["metadata"]["annotations"];
@@ -60,5 +60,5 @@ async fn without_redis_the_pod_starts_and_enforces_its_share() {
 
     let _sidecars = [pod.start_ready("sluicegate").await, pod.start_ready("envoy").await];
     let _application = host.application(&pod.container("app").args).await;
-    assert_limited(&host.url(pod.behind_service("envoy", 80), "/"), &[], 10).await;
+    assert_limited(&host.url(pod.behind_service("envoy", 80), "/"), &[], 50).await;
 }
