@@ -111,6 +111,7 @@ async fn run(settings: Settings) -> Result<()> {
 
     tokio::spawn(telemetry.clone().run());
     let limiter = Limiter::start(&shared);
+    limiter.follow_adjustments().await;
     let listener = listen("admin", &settings.admin.host, settings.admin.port)?;
     let bound = listener.local_addr()?.ip();
     let router = admin::router(&settings.admin, bound, limiter.clone(), telemetry.clone(), sources.clone());

@@ -14,7 +14,7 @@ use crate::call::{Descriptor, Entry};
 pub const MARK: &str = "sha256";
 
 /// The store's keys have a longer value only as the hash of `=` and the value.
-const LONGEST_STORED: usize = 128;
+pub const LONGEST_STORED: usize = 128;
 
 /// A wildcard or a regex with this many letters and digits in a row may spell out a credential.
 const SHORTEST_CREDENTIAL: usize = 12;

@@ -1,7 +1,7 @@
 //! Who may use the port, and for what.
 //!
 //! With a token, everything but the page needs it. Without one, rules and figures are open to whoever can reach the
-//! port, and callers' values and resets are served only on loopback.
+//! port, and callers' values and changes are served only on loopback. A second token, if there is one, can only read.
 //!
 //! A browser can reach the port on behalf of any site that is open in it, so three ways in are closed: requests from
 //! another origin, a site that points its own name at this port (DNS rebinding), and framing.
@@ -37,6 +37,8 @@ pub struct Config {
     pub port: u16,
     /// `ADMIN_TOKEN`
     pub token: Option<String>,
+    /// `ADMIN_READ_TOKEN`
+    pub read_token: Option<String>,
 }
 
 pub struct Guard {
@@ -46,13 +48,16 @@ pub struct Guard {
     own_name: String,
     /// A hash, so that comparing does not give away the length either.
     token: Option<Output<Sha256>>,
+    read_token: Option<Output<Sha256>>,
 }
 
-/// Whether a request may see callers' values and reset counters.
+/// Whether a request may see callers' values, and change anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Access {
     Granted,
+    /// It may see everything, and change nothing.
+    ReadOnly,
     /// The port is not on loopback, and there is no token that could be given.
     Closed,
 }
@@ -63,6 +68,7 @@ impl Guard {
             on_loopback: bound.to_canonical().is_loopback(),
             own_name: config.host.to_ascii_lowercase(),
             token: config.token.as_ref().map(Sha256::digest),
+            read_token: config.read_token.as_ref().map(Sha256::digest),
         }
     }
 
@@ -71,9 +77,13 @@ impl Guard {
             return Err(Error::new(StatusCode::FORBIDDEN, "a page from another origin may not use the admin port"));
         }
         let unauthorized = |message| Err(Error::new(StatusCode::UNAUTHORIZED, message));
-        match (&self.token, bearer_token(headers)) {
-            // A site does not know the token, so any name will do with it.
-            (Some(token), Some(given)) if Sha256::digest(given)[..].ct_eq(&token[..]).into() => Ok(Access::Granted),
+        let given = bearer_token(headers).map(Sha256::digest);
+        let is_given =
+            |token: Option<Output<Sha256>>| token.zip(given).is_some_and(|(a, b)| a[..].ct_eq(&b[..]).into());
+        match (&self.token, given) {
+            // A site does not know a token, so any name will do with one.
+            _ if is_given(self.read_token) => Ok(Access::ReadOnly),
+            _ if is_given(self.token) => Ok(Access::Granted),
             (Some(_), Some(_)) => unauthorized("the token is not the server's ADMIN_TOKEN"),
             (Some(_), None) => unauthorized("this needs the server's ADMIN_TOKEN, as a bearer token"),
             // Every browser names the host.
@@ -121,16 +131,19 @@ fn is_from_another_origin(headers: &HeaderMap) -> bool {
 /// Turns other sites away, and notes the request's [`Access`].
 pub async fn admit(guard: State<Arc<Guard>>, mut request: Request, next: Next) -> Result<Response, Error> {
     let access = guard.admit(request.headers())?;
+    if access == Access::ReadOnly && !request.method().is_safe() {
+        return Err(Error::new(StatusCode::FORBIDDEN, "ADMIN_READ_TOKEN can only read; a change needs ADMIN_TOKEN"));
+    }
     request.extensions_mut().insert(access);
     Ok(next.run(request).await)
 }
 
 pub async fn require_access(access: Extension<Access>, request: Request, next: Next) -> Result<Response, Error> {
     match *access {
-        Access::Granted => Ok(next.run(request).await),
+        Access::Granted | Access::ReadOnly => Ok(next.run(request).await),
         Access::Closed => Err(Error::new(
             StatusCode::FORBIDDEN,
-            "counters, keys and resets are closed, because DEBUG_HOST is not a loopback address \
+            "counters, keys and changes are closed, because DEBUG_HOST is not a loopback address \
              and the server has no ADMIN_TOKEN",
         )),
     }

@@ -3,6 +3,7 @@
 //! All of it runs on the control thread. No handler reads a request's body. `guard` decides who may ask what,
 //! and `budget` how much.
 
+pub mod adjustments;
 mod budget;
 mod busiest;
 pub mod counters;
@@ -17,7 +18,12 @@ mod status;
 
 use std::{net::IpAddr, sync::Arc, time::Instant};
 
-use axum::{Router, http::StatusCode, middleware, routing::get};
+use axum::{
+    Router,
+    http::StatusCode,
+    middleware,
+    routing::{delete, get, post, put},
+};
 
 pub use self::guard::Config;
 use self::{budget::with_budget, busiest::Baseline, guard::Guard, request::Error, state::Admin};
@@ -36,6 +42,11 @@ pub fn router(
         .route("/api/refused", get(status::most_refused))
         .route("/api/counters", get(counters::list))
         .route("/api/counter", get(counters::get).delete(counters::reset))
+        .route("/api/adjustments", get(adjustments::list))
+        .route("/api/adjustment", delete(adjustments::delete))
+        .route("/api/override", put(adjustments::set_override).delete(adjustments::delete_override))
+        .route("/api/credit", post(adjustments::credit))
+        .route("/api/block", put(adjustments::block).delete(adjustments::unblock))
         .route_layer(middleware::from_fn(guard::require_access));
     let data = Router::new()
         .route("/rlconfig", get(dumps::rlconfig))

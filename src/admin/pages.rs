@@ -32,6 +32,11 @@ const INDEX: &str = "\
 /api/explain?domain=&descriptor=: the rule, limits and keys of each descriptor
 /api/counters?domain=&contains=&cursor=&limit=: the counters in use
 /api/counter?domain=&descriptor=: a descriptor's counters; DELETE resets them
+/api/adjustments?domain=&kind=&contains=&cursor=&limit=: the overrides, credits and blocks in force
+/api/override?domain=&descriptor=&name=&to=&times=&for=&until=&forever=&reason=: PUT sets one, and DELETE ends it
+/api/block?domain=&descriptor=&for=&until=&forever=&reason=: PUT blocks, and DELETE unblocks
+/api/credit?domain=&descriptor=&name=&amount=&reason=: POST adds to the current window
+/api/adjustment?id=&reason=: DELETE ends an override, credit or block
 ";
 
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {

@@ -74,7 +74,7 @@ impl Parameters {
         }
     }
 
-    fn required(&self, name: &str) -> Result<&str, Error> {
+    pub fn required(&self, name: &str) -> Result<&str, Error> {
         self.optional(name)?.ok_or_else(|| Error::bad_request(format!("{name} is missing")))
     }
 

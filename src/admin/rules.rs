@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use axum::{Json, http::Uri};
+use axum::{Extension, Json, http::Uri};
 use serde::Serialize;
 
 use super::{
     busiest::calls_of,
+    guard::Access,
     request::{Error, Parameters},
     state::State,
 };
@@ -85,7 +86,7 @@ fn mentions(rule: &Rule, words: &[&str], mask: &str) -> bool {
     }
 }
 
-pub async fn explain(admin: State, uri: Uri) -> Result<Json<Explanation>, Error> {
+pub async fn explain(admin: State, access: Extension<Access>, uri: Uri) -> Result<Json<Explanation>, Error> {
     let parameters = Parameters::read(&uri, &["domain", "descriptor"])?;
     let call = Call { domain: parameters.domain()?, descriptors: parameters.descriptors()?, hits_addend: 0 };
     if call.descriptors.len() > MAX_EXPLAINED {
@@ -93,5 +94,9 @@ pub async fn explain(admin: State, uri: Uri) -> Result<Json<Explanation>, Error>
     }
     let shared = admin.limiter.global();
     let rules = shared.rules().ok_or(limiter::Error::NoRules)?;
-    Ok(Json(limiter::explain(&call, &rules, shared.options(), shared.keys()).await?))
+    let mut explanation = limiter::explain(&call, &rules, shared.options(), shared.keys()).await?;
+    if *access != Access::Closed {
+        admin.limiter.explain_adjustments(&call, &rules, &mut explanation)?;
+    }
+    Ok(Json(explanation))
 }

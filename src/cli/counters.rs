@@ -4,7 +4,11 @@ use anyhow::Result;
 use clap::{Subcommand, builder::RangedU64ValueParser};
 use jiff::SignedDuration;
 
-use super::output::{self, Format, Outcome};
+use super::{
+    adjustments,
+    output::{self, Format, Outcome},
+    remote::Admin,
+};
 use crate::{
     admin::counters::{Counter, Counters, MAX_PAGE, PAGE},
     call::Descriptor,
@@ -16,12 +20,8 @@ use crate::{
 pub struct Args {
     #[command(subcommand)]
     action: Action,
-    /// The server's admin port, as HOST:PORT or a URL
-    #[arg(long, short, global = true, value_name = "URL", default_value = Client::DEFAULT_SERVER)]
-    server: String,
-    /// That server's token, if it asks for one
-    #[arg(long, global = true, value_name = "TOKEN", env = "ADMIN_TOKEN", hide_env_values = true)]
-    admin_token: Option<String>,
+    #[command(flatten)]
+    admin: Admin,
 }
 
 #[derive(Subcommand)]
@@ -32,6 +32,8 @@ enum Action {
     Get(Get),
     /// Make a descriptor's counters whole again. Exits with 1 if no limit applies to it
     Reset(Reset),
+    /// Let a descriptor use more in its current window, also beyond its limit
+    Credit(adjustments::Credit),
 }
 
 #[derive(clap::Args)]
@@ -81,11 +83,12 @@ struct Reset {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let client = Client::new(&args.server, args.admin_token)?;
+    let client = args.admin.client()?;
     super::block_on(async {
         match args.action {
             Action::List(args) => list(&client, &args).await,
             Action::Get(args) => get(&client, &args).await,
+            Action::Credit(args) => adjustments::credit(&client, args).await,
             Action::Reset(args) => reset(&client, args).await,
         }
     })

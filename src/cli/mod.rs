@@ -1,5 +1,6 @@
 //! The command line. Each command is a module with its `Args` and a `run`.
 
+mod adjustments;
 mod bench;
 mod call;
 mod check;
@@ -46,8 +47,14 @@ enum Command {
     Explain(explain::Args),
     /// Ask a running server about one call
     Call(call::Args),
-    /// List, read and reset the counters of a running server
+    /// List, read, reset and credit the counters of a running server
     Counters(counters::Args),
+    /// Change a caller's limit on a running server for a while, and list or end such changes
+    Override(adjustments::Override),
+    /// Refuse every call that has these entries, for a while. A value may be a network
+    Block(adjustments::Block),
+    /// End a block. Exits with 1 if there was none
+    Unblock(adjustments::Unblock),
     /// Replay access logs on some rules, and report who would have been refused
     Simulate(simulate::Args),
     /// Print a rule that fits the traffic in access logs
@@ -81,6 +88,9 @@ fn run(command: Command) -> Result<Outcome> {
         Command::Explain(args) => explain::run(args),
         Command::Call(args) => call::run(args),
         Command::Counters(args) => counters::run(args),
+        Command::Override(args) => adjustments::run_override(args),
+        Command::Block(args) => adjustments::block(args),
+        Command::Unblock(args) => adjustments::unblock(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Suggest(args) => suggest::run(args),
         Command::Bench(args) => bench::run(args),

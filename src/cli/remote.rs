@@ -6,11 +6,27 @@ use anyhow::Result;
 
 use super::values::positive_duration;
 use crate::{
-    client::{Address, Protocol, Target, Tls},
+    client::{Address, Protocol, Target, Tls, admin},
     tls::{ClientFiles, Identity},
 };
 
 pub const DEFAULT_GRPC: &str = "127.0.0.1:8081";
+
+#[derive(clap::Args)]
+pub struct Admin {
+    /// The server's admin port, as HOST:PORT or a URL
+    #[arg(long, short, global = true, value_name = "URL", default_value = admin::Client::DEFAULT_SERVER)]
+    server: String,
+    /// That server's token, if it asks for one
+    #[arg(long, global = true, value_name = "TOKEN", env = "ADMIN_TOKEN", hide_env_values = true)]
+    admin_token: Option<String>,
+}
+
+impl Admin {
+    pub fn client(self) -> Result<admin::Client> {
+        admin::Client::new(&self.server, self.admin_token)
+    }
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]

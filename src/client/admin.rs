@@ -47,7 +47,7 @@ impl Client {
         self.send(Method::DELETE, path, query).await
     }
 
-    async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, query: &[(&str, &str)]) -> Result<T> {
+    pub async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, query: &[(&str, &str)]) -> Result<T> {
         let mut url = self.server.clone();
         url.set_path(&format!("{}{path}", self.server.path().trim_end_matches('/')));
         url.query_pairs_mut().clear().extend_pairs(query);

@@ -4,7 +4,9 @@ use std::sync::{Arc, LazyLock, atomic::AtomicUsize};
 
 use tokio::time::Instant;
 
-use super::{Options, counts::Counts, metrics::METRICS, refusals::Refusals, replicas::Replicas};
+use super::{
+    Options, adjustments::Adjustments, counts::Counts, metrics::METRICS, refusals::Refusals, replicas::Replicas,
+};
 use crate::{
     limit::{FailurePolicy, Limit, Micros},
     rules, store,
@@ -15,6 +17,7 @@ pub struct Global {
     pub(super) store: Arc<store::Global>,
     /// Absent with the embedded store, which is as quick as this memory and never away.
     pub(super) refusals: Option<Refusals>,
+    pub(super) adjustments: Adjustments,
     pub(super) counts: Counts,
     pub(super) replicas: Replicas,
     /// How many have been started.
@@ -34,7 +37,8 @@ impl Global {
         let refusals = store.is_remote().then(Refusals::default);
         let (replicas, limiters, phase) =
             (Replicas::default(), AtomicUsize::new(0), rand::random_range(5_000..100_000));
-        Arc::new(Self { options, rules, store, refusals, counts, replicas, limiters, phase })
+        let adjustments = Adjustments::default();
+        Arc::new(Self { options, rules, store, refusals, adjustments, counts, replicas, limiters, phase })
     }
 
     pub fn health(&self) -> store::Health {

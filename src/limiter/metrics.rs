@@ -12,6 +12,8 @@ use crate::limit::{FailurePolicy, Keyword};
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::register().expect("distinct, valid names"));
 
 pub struct Metrics {
+    pub adjustments: IntGauge,
+    pub blocked: IntCounter,
     pub remembered: IntCounter,
     pub leased: IntCounter,
     pub tolerated: IntCounter,
@@ -36,6 +38,11 @@ impl Metrics {
             &["policy"]
         )?;
         Ok(Self {
+            adjustments: register_int_gauge!(
+                "sluicegate_adjustments",
+                "Overrides, credits and blocks in this replica's copy."
+            )?,
+            blocked: register_int_counter!("sluicegate_blocked_calls_total", "Calls that met a block.")?,
             remembered: register_int_counter!(
                 "sluicegate_remembered_refusals_total",
                 "Calls refused from memory, without asking Redis."

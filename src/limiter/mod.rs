@@ -1,6 +1,7 @@
 //! Decides calls. gRPC, `/json` and the commands all come through [`Limiter::check`], which takes one [`Plan`] through
 //! a list of stages. Each stage has a file of its own, and is skipped by a call that has no use for it.
 
+mod adjustments;
 mod answer;
 mod background;
 mod call_override;
@@ -33,10 +34,11 @@ use futures_util::FutureExt;
 use tokio::time::{self, Instant};
 
 pub use self::{
+    adjustments::{AdjustError, Adjustment, Adjustments, Change, Id, Size},
     answer::{Answer, Error, Hold, MAX_DESCRIPTORS, Reading, Status},
     caller::{Caller, timeout_for},
     global::Global,
-    inspect::{CounterPage, CounterState, Filter, KeyReset, MAX_SCAN, explain},
+    inspect::{CounterPage, CounterState, Filter, KeyReset, MAX_SCAN, Target, explain},
     options::Options,
     quota::Backend,
 };
@@ -124,6 +126,7 @@ impl Limiter {
         // Which counters, at what cost.
         let mut plan = Plan::default();
         plan.resolve(call, &rules, &global.options, global.keys())?;
+        let blocked = adjustments::apply(&mut plan, call, &rules, global, &background.store)?;
         let may_wait =
             plan.uses.holds.then(|| holds::allow_wait(&mut plan, caller, deadline.began, global.options.max_hold));
 
@@ -161,6 +164,7 @@ impl Limiter {
         if let Some(failure) = plan.error(verdict) {
             return Err(Error::Store(failure));
         }
+        blocked.set_resets(&mut plan);
         let hold = may_wait.and_then(|may_wait| may_wait.hold(&plan, verdict));
         Ok(Answer { hold, ..plan.answer(verdict, rules) })
     }

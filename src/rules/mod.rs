@@ -3,7 +3,7 @@
 //! Files (`files`, `yaml`) and control planes both produce the types in `spec`. The one `Builder` checks those,
 //! applies the overlay, and makes the immutable `Rules` that calls are matched against.
 
-mod address;
+pub mod address;
 mod budget;
 mod build;
 mod explanation;

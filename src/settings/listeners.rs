@@ -30,8 +30,10 @@ settings! {
     DEBUG_HOST: Host = "127.0.0.1";
     /// The port for the dashboard and the admin API.
     DEBUG_PORT: u16 = "6070";
-    /// Guards the admin port. Without it, counters, keys and resets are served on loopback only.
+    /// Guards the admin port. Without it, counters, keys and changes are served on loopback only.
     ADMIN_TOKEN: Token;
+    /// A second token for the admin port, which can read everything and change nothing.
+    ADMIN_READ_TOKEN: Token;
     /// Threads that answer calls. Without it, one for each core of the CPU quota, or 4 at most if there is no quota.
     THREADS: Number<1, 1_024>;
     /// The most connections to each of the gRPC and HTTP listeners.
@@ -158,9 +160,12 @@ fn server_tls(reader: &mut Reader) -> Option<tls::ServerFiles> {
     Some(files)
 }
 
-pub fn admin(reader: &Reader) -> admin::Config {
-    let token = reader.given(&ADMIN_TOKEN).map(|token| token.0);
-    admin::Config { host: reader.get(&DEBUG_HOST).0, port: reader.get(&DEBUG_PORT), token }
+pub fn admin(reader: &mut Reader) -> admin::Config {
+    let [token, read_token] = [&ADMIN_TOKEN, &ADMIN_READ_TOKEN].map(|it| reader.given(it).map(|token| token.0));
+    if token.is_some() && token == read_token {
+        reader.problem("ADMIN_READ_TOKEN is the same as ADMIN_TOKEN");
+    }
+    admin::Config { host: reader.get(&DEBUG_HOST).0, port: reader.get(&DEBUG_PORT), token, read_token }
 }
 
 /// When the process ends.

@@ -117,7 +117,7 @@ impl Args {
             server: listeners::server(&mut reader, limiter.store_failure == FailurePolicy::Error),
             limiter,
             store,
-            admin: listeners::admin(&reader),
+            admin: listeners::admin(&mut reader),
             lifecycle: listeners::lifecycle(&reader),
             telemetry: telemetry::recording(&mut reader),
             prometheus: telemetry::prometheus(&mut reader),

@@ -47,7 +47,7 @@ impl Failure {
     }
 
     /// Whether the node may well serve other keys.
-    pub(super) fn is_about_keys(&self) -> bool {
+    pub fn is_about_keys(&self) -> bool {
         matches!(self.kind, FailureKind::ShardDown | FailureKind::Forbidden | FailureKind::Script)
     }
 

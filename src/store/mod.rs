@@ -30,6 +30,7 @@ pub use self::{
     failure::{Failure, FailureKind},
     keys::{KeySpace, Parsed, Part, Stem, escaped_value, hashed},
     op::{Action, Counter, Format, Keep, Op, Outcome, Take},
+    redis::{Stamp, Table},
 };
 use self::{embedded::Embedded, redis::Backend};
 use crate::limit::Micros;
@@ -178,6 +179,11 @@ impl Store {
     /// As [`Store::run`], in the embedded store even if there is a Redis.
     pub fn run_locally(&self, ops: &mut [impl BorrowMut<Op>]) {
         self.global.embedded.run(ops);
+    }
+
+    /// `None` without Redis.
+    pub fn table(&self, name: &str) -> Option<Table> {
+        self.redis.as_ref().map(|redis| redis.table(name))
     }
 
     /// Looks at about `count` keys. Those that change meanwhile may be missed or listed twice.

@@ -9,6 +9,7 @@ macro_rules! cases {
     };
 }
 
+mod adjustments;
 mod buckets;
 mod charging;
 mod counting;
@@ -33,8 +34,16 @@ type Case = (&'static str, fn(Backend) -> LocalBoxFuture<'static, ()>);
 /// Runs every case, and names those that fail.
 async fn suite(topology: Option<Topology>) {
     let mut failed = Vec::new();
-    for (name, case) in
-        [counting::CASES, charging::CASES, prices::CASES, overrides::CASES, buckets::CASES, inspection::CASES].concat()
+    for (name, case) in [
+        counting::CASES,
+        charging::CASES,
+        prices::CASES,
+        overrides::CASES,
+        buckets::CASES,
+        inspection::CASES,
+        adjustments::CASES,
+    ]
+    .concat()
     {
         let case = case(Backend::new(topology.clone(), name));
         if std::panic::AssertUnwindSafe(case).catch_unwind().await.is_err() {

@@ -1,5 +1,6 @@
 //! The integration tests, as one binary so that they link once.
 
+mod adjustments;
 mod admin;
 mod bench;
 mod chaos;

@@ -5,7 +5,12 @@ const EVERYWHERE: &str = "0.0.0.0";
 
 /// The request's access, or the status that turns it away.
 fn ask(bound: &str, token: Option<&str>, headers: &[(&'static str, &str)]) -> Result<Access, u16> {
-    let config = Config { host: "Gate.example.org".into(), port: 0, token: token.map(String::from) };
+    let config = Config {
+        host: "Gate.example.org".into(),
+        port: 0,
+        token: token.map(String::from),
+        read_token: Some("look".into()),
+    };
     let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
     Guard::new(&config, bound.parse().unwrap()).admit(&headers).map_err(|error| error.status.as_u16())
 }
@@ -26,6 +31,7 @@ fn a_token_that_is_set_is_needed_everywhere() {
         for (given, access) in [
             ("Bearer sesame", Ok(Access::Granted)),
             ("bearer  sesame ", Ok(Access::Granted)),
+            ("Bearer look", Ok(Access::ReadOnly)),
             ("Bearer sesam", Err(401)),
             ("Bearer sesame2", Err(401)),
             ("Bearer ", Err(401)),

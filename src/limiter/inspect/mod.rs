@@ -1,5 +1,6 @@
 //! Looking at counters and resetting them, for operators. Looking spends nothing, and what comes out has no secrets.
 
+mod adjust;
 mod explain;
 mod finder;
 mod found;
@@ -10,7 +11,7 @@ use std::ops::ControlFlow;
 use bytes::Bytes;
 use tokio::sync::Mutex;
 
-pub use self::{explain::explain, found::CounterState, search::Filter};
+pub use self::{adjust::Target, explain::explain, found::CounterState, search::Filter};
 use self::{finder::Finder, found::Found};
 use super::{Error, Limiter};
 use crate::{
@@ -135,7 +136,8 @@ impl Limiter {
         Ok(None)
     }
 
-    async fn look(&self, found: Vec<Found<'_>>) -> Result<Vec<CounterState>, Error> {
+    async fn look(&self, mut found: Vec<Found<'_>>) -> Result<Vec<CounterState>, Error> {
+        found.iter_mut().for_each(|found| self.apply_adjustments(found));
         let looks: Vec<_> = found.iter().map(|it| Op::new(it.counter.clone(), Action::LOOK)).collect();
         let outcomes = self.background.store.run_all(&looks).await;
         found.iter().zip(outcomes).map(|(found, outcome)| Ok(found.state(&outcome.map_err(Error::Store)?))).collect()

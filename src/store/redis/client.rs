@@ -24,6 +24,7 @@ use super::{
     queue::{Request, Response, Retry},
     rejection::{self, Rejection},
     router::Router,
+    table::Table,
 };
 use crate::{
     limit::SECOND,
@@ -69,6 +70,11 @@ impl Client {
         for router in &self.routers {
             router.settled().await;
         }
+    }
+
+    /// A table in the main Redis.
+    pub fn table(&self, name: &str) -> Table {
+        Table::new(self.routers[0].clone(), name)
     }
 
     /// Queues the pending ops at once.

@@ -41,7 +41,7 @@ pub struct Lua {
 }
 
 impl Lua {
-    fn new(source: &'static str) -> Self {
+    pub fn new(source: &'static str) -> Self {
         Self { source, sha1: sha1_smol::Sha1::from(source).hexdigest() }
     }
 }

@@ -20,10 +20,12 @@ mod pipeline;
 mod queue;
 mod rejection;
 mod router;
+mod table;
 mod tag_record;
 
 pub(super) use self::{backend::Backend, client::Client};
 pub use self::{
     config::{ClockSource, Config, Tls, Topology},
     login::{Login, Password},
+    table::{Stamp, Table},
 };

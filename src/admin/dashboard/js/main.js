@@ -70,7 +70,7 @@ async function showStatus(status) {
   showNotices(status);
   showFigures(status, past);
   fill(byId("about"), `Sluicegate ${status.version} · up for ${duration(status.uptime_seconds)}`);
-  if (currentView() === "overview" && status.access === "granted" && !document.hidden) await showRefused();
+  if (currentView() === "overview" && status.access !== "closed" && !document.hidden) await showRefused();
   const load = `${status.rules.since} ${status.rules.loads}`;
   if (load === lastLoad) return;
   await suggestDomains();

@@ -1,0 +1,63 @@
+//! The bytes in Redis, which later releases must read.
+
+use sluicegate::limiter::Adjustment;
+
+use super::{RULES, run, start};
+use crate::support::{Redis, Server};
+
+/// Each with its id. An id is the start of a SHA-256, and its remainder by 512 is the segment.
+const LINES: [(&str, &str); 4] = [
+    (
+        "b6db2d815f75fbfa",
+        r#"{"kind":"override","counter":"test:user=a:f12mo","limit":"year","times":2.5,"domain":"test","descriptor":"user=a","made":"2027-01-04T10:00:00Z","until":"2199-01-01T00:00:00Z","reason":"launch"}"#,
+    ),
+    (
+        "08f0ac993acf12ec",
+        r#"{"kind":"override","counter":"test:user=b%252C:f12mo","limit":"year","to":7,"domain":"test","descriptor":"user=b%2C","made":"2027-01-04T10:00:00Z","until":null}"#,
+    ),
+    (
+        "b5e86df6d25e40d6",
+        r#"{"kind":"credit","counter":"test:user=a:f12mo","limit":"year","amount":10,"fades_from":"2198-01-01T00:00:00Z","domain":"test","descriptor":"user=a","made":"2027-01-04T10:00:00Z","until":"2199-01-01T00:00:00Z"}"#,
+    ),
+    (
+        "91a4d647b30bd05f",
+        r#"{"kind":"block","domain":"test","descriptor":"api_key=sha256:9f86d081884c7d65,ip=192.0.2.0/24","made":"2027-01-04T10:00:00Z","until":null}"#,
+    ),
+];
+
+const STAMPS: &str = "rl:{0}sluicegate-adjustments";
+
+fn segment(id: &str) -> u64 {
+    u64::from_str_radix(id, 16).unwrap() % 512
+}
+
+#[test]
+fn the_stored_lines_do_not_change() {
+    for (id, line) in LINES {
+        let adjustment: Adjustment = serde_json::from_str(line).unwrap();
+        assert_eq!(serde_json::to_string(&adjustment).unwrap(), line);
+        assert_eq!(adjustment.id().unwrap().to_string(), id);
+    }
+}
+
+#[tokio::test]
+async fn a_stored_table_is_read_and_a_later_releases_lines_are_kept() {
+    const LATER: &str = r#"{"kind":"not_invented_yet"}"#;
+    let redis = Redis::start().await;
+    let key = |id| format!("{STAMPS}-{}", segment(id));
+    redis.query::<()>(&["SETRANGE", STAMPS, "2047", "\0"]);
+    for (id, line) in LINES {
+        redis.query::<()>(&["APPEND", &key(id), &format!("{line}\n{LATER}\n")]);
+        redis.query::<()>(&["SETRANGE", STAMPS, &(4 * segment(id)).to_string(), "abcd"]);
+    }
+    let server = start(Server::with_rules(RULES).redis(&redis).env("CACHE_KEY_PREFIX", "rl:")).await;
+    let client = server.client();
+    assert_eq!([client.passes("user=a", 30).await, client.passes("ip=192.0.2.1,api_key=test", 1).await], [18, 0]);
+
+    run(&server, "unblock test ip=192.0.2.0/24,api_key=test").await;
+    assert_eq!(redis.query::<String>(&["GET", &key(LINES[3].0)]), format!("{LATER}\n"));
+    run(&server, "block test api_key=test,ip=192.0.2.0/24 --forever").await;
+    let stored: String = redis.query(&["GET", &key(LINES[3].0)]);
+    let made = regex::Regex::new(r#""made":"[^"]+""#).unwrap();
+    assert_eq!(made.replace(&stored, r#""made":"2027-01-04T10:00:00Z""#), format!("{}\n{LATER}\n", LINES[3].1));
+}
