@@ -1,6 +1,6 @@
 -- The driver's host in Redis: one TIME, one MGET, and one SET for each counter that changed.
 --
--- KEYS     the counters
+-- KEYS     the counters; or none, if they are in several slots and so come as `slots.lua` says
 -- ARGV[1]  the time (0 for the server's own), then the terms
 -- ARGV[2]  two bytes for each step, then one for each counter: its `Encoding`, as `src/store/term.rs` numbers it
 -- Returns  The time as a double, then four doubles for each step. The time alone means that a
@@ -11,7 +11,13 @@
 local driver = require("driver")
 
 local call, pack, unpack_bytes = redis.call, struct.pack, struct.unpack
-local keys, packed = KEYS, ARGV[1]
+local keys, values, packed = KEYS, nil, ARGV[1] ---@type string[], any, string
+if not keys[1] then
+  keys, values = require("slots")()
+  if not values then
+    return { err = "TRYAGAIN send each slot's keys by themselves" }
+  end
+end
 
 local now, at = unpack_bytes("<d", packed)
 if now == 0 then
@@ -36,7 +42,7 @@ local count = encodings / 2
 local counters, out = { 0, 0, 0, 0 }, { 0, 0, 0, 0 } ---@type number[], number[]
 
 -- A key of another type reads as absent. That and a value that we cannot have written start afresh, and are replaced.
-local values = call("MGET", unpack(keys))
+values = values or call("MGET", unpack(keys))
 for i = 1, #keys do
   local value, encoding, a, b, c = values[i], steps[encodings + i], 0, 0, 0
   if value then

@@ -43,7 +43,7 @@ TERM_FORMAT, TERM_BYTES = "", 0
 KEYS = {}
 ---@type string[]
 ARGV = {}
----@type { call: fun(...): any }
+---@type { call: (fun(...): any), pcall: (fun(...): any) }
 redis = nil
 ---@type { pack: (fun(format: string, ...): string), unpack: (fun(format: string, bytes: string, at: integer?): ...) }
 struct = nil

@@ -20,6 +20,7 @@ fn chunk(host: &str) -> String {
     chunk += &named("driver", include_str!("../../lua/driver.lua"));
     chunk.extend(Algorithm::all().map(|it| numbered(it.number(), it.word(), it.script())));
     chunk += &numbered(MARKS, "marks", include_str!("../../lua/marks.lua"));
+    chunk += &named("slots", include_str!("../../lua/slots.lua"));
     chunk += &named("muldiv", include_str!("../../lua/muldiv.lua"));
     chunk + "error('no such script: ' .. name)\nend\n" + host
 }

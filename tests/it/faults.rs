@@ -2,6 +2,7 @@
 
 mod backlog;
 mod cluster;
+mod cross_slot;
 mod data;
 mod fred;
 mod keys;

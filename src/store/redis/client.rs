@@ -31,8 +31,8 @@ use crate::{
     store::{Cursor, Deadline, Failure, Op, Page, batch::MAX_STEPS, metrics::METRICS, term::Step},
 };
 
-/// A move needs up to this many tries: as a batch, singly, and at the new node. More means that nodes disagree.
-const PROMPT_TRIES: u32 = 4;
+/// A move needs up to this many tries: across slots, by slot, singly, and at the new node. More means that nodes disagree.
+const PROMPT_TRIES: u32 = 5;
 /// Then tries are this far apart, until the deadline.
 const RETRY_PAUSE: Duration = Duration::from_millis(1);
 

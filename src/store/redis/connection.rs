@@ -199,14 +199,14 @@ impl Connection {
         &self,
         script: &'static Lua,
         keys: impl ExactSizeIterator<Item = &'a Bytes> + Clone,
-        arguments: &[Bytes],
+        arguments: impl Iterator<Item = &'a Bytes> + Clone,
         asking: bool,
     ) -> Result<Bytes, Rejection> {
         let attempt = async |name, script: &'static str| {
-            let mut all = Vec::with_capacity(2 + keys.len() + arguments.len());
+            let mut all = Vec::with_capacity(2 + keys.len() + arguments.size_hint().0);
             all.extend([Value::from_static(script.as_bytes()), Value::Integer(keys.len() as i64)]);
             all.extend(keys.clone().map(|key| Value::Bytes(key.clone())));
-            all.extend(arguments.iter().map(|argument| Value::Bytes(argument.clone())));
+            all.extend(arguments.clone().map(|argument| Value::Bytes(argument.clone())));
             if asking {
                 // Both are queued in one poll, so nothing comes between them.
                 Box::pin(futures_util::future::join(self.send("ASKING", Vec::new()), self.send(name, all))).await.1

@@ -10,6 +10,8 @@ use tokio::time::Instant;
 
 /// How long a family is kept apart after its latest error.
 const ISOLATION: Duration = Duration::from_secs(30);
+/// How long scripts keep to one slot after one that spanned several has failed, as it does while a slot moves.
+const BY_SLOT: Duration = Duration::from_secs(1);
 /// The most families that are kept apart. An error of any other still fails no other key, but costs a second try.
 const MAX_ISOLATED: usize = 64;
 
@@ -17,6 +19,8 @@ const MAX_ISOLATED: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
     AllKeys,
+    /// All that a primary of a Cluster has.
+    AllSlots,
     OneSlot,
     OneTag,
     OneKey,
@@ -42,33 +46,37 @@ pub struct Grouping {
 
 struct State {
     reach: Reach,
+    /// When a script that spanned slots last failed, if that was lately.
+    by_slot: Option<Instant>,
     /// Families' hashes, each with the time of its latest error.
     isolated: Vec<(u64, Instant)>,
 }
 
 impl Grouping {
     pub fn new(prefix: &str, reach: Reach) -> Self {
-        let state = Mutex::new(State { reach, isolated: Vec::new() });
+        let state = Mutex::new(State { reach, by_slot: None, isolated: Vec::new() });
         Self { prefix: prefix.len(), hasher: Default::default(), state }
     }
 
     /// Starts afresh, for a new connection.
     pub fn reset(&self, reach: Reach) {
-        *self.state.lock() = State { reach, isolated: Vec::new() };
+        *self.state.lock() = State { reach, by_slot: None, isolated: Vec::new() };
     }
 
     pub fn group(&self, key: &[u8], slot: u16, singly: bool, asking: bool) -> Group {
         let state = self.state.lock();
+        let family = (!state.isolated.is_empty()).then(|| self.hasher.hash_one(self.family(key)));
+        let family = family.filter(|family| state.isolated.iter().any(|(known, _)| known == family));
         // Hashes have their top bit set, which keeps them apart from slots.
         let hash = |bytes: &[u8]| self.hasher.hash_one(bytes) | 1 << 63;
         let keys = match if singly || asking { Reach::OneKey } else { state.reach } {
             Reach::AllKeys => 0,
-            Reach::OneSlot => slot.into(),
+            // Only declared keys are checked against the ACL before anything is written.
+            Reach::AllSlots if state.by_slot.is_none() && family.is_none() => 1 << 16,
+            Reach::AllSlots | Reach::OneSlot => slot.into(),
             Reach::OneTag => hash(hash_tag(key)),
             Reach::OneKey => hash(key),
         };
-        let family = (!state.isolated.is_empty()).then(|| self.hasher.hash_one(self.family(key)));
-        let family = family.filter(|family| state.isolated.iter().any(|(known, _)| known == family));
         Group { keys, family, asking }
     }
 
@@ -82,9 +90,15 @@ impl Grouping {
         }
     }
 
-    /// Ends the isolations that are due, and returns whether none is left.
+    /// Keeps scripts to one slot for a while.
+    pub fn go_by_slot(&self) {
+        self.state.lock().by_slot = Some(Instant::now());
+    }
+
+    /// Ends what is due, and returns whether no family is isolated any more.
     pub fn expire(&self) -> bool {
-        let isolated = &mut self.state.lock().isolated;
+        let State { by_slot, isolated, .. } = &mut *self.state.lock();
+        by_slot.take_if(|since| since.elapsed() > BY_SLOT);
         isolated.retain(|(_, since)| since.elapsed() < ISOLATION);
         isolated.is_empty()
     }

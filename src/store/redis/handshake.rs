@@ -2,11 +2,13 @@
 
 use bytes::Bytes;
 use fred::types::Value;
+use futures_util::future::join_all;
 
 use super::{
     backend::Backend,
     config::ClockSource,
     connection::{CLAIM, Connection, DECIDE},
+    cross_slot,
     grouping::Reach,
     rejection::{self, Rejection},
     tag_record,
@@ -55,9 +57,12 @@ pub async fn run(
         }
     }
     let proven = ran?;
-    tag_record::check(backend, connection, owns).await?;
-    let reach =
-        if backend.is_cluster() { Reach::OneSlot } else { find_reach(backend.keys.prefix(), connection).await? };
+    tag_record::check(backend, connection, &owns).await?;
+    let reach = match backend.is_cluster() {
+        true if spans_slots(backend, connection, &owns, client_clock).await => Reach::AllSlots,
+        true => Reach::OneSlot,
+        false => find_reach(backend.keys.prefix(), connection).await?,
+    };
     Ok(Capabilities { reach, client_clock, proven })
 }
 
@@ -102,12 +107,10 @@ async fn charge_until_in_use(
     key: Bytes,
     client_clock: bool,
 ) -> Result<(), Rejection> {
-    let counter = Counter::new(key, Limit::new(MAX_LIMIT, Unit::Second.into()));
-    let mut batch = Batch::default();
-    batch.push([Step::new(&Op::new(counter, Action::Take(Take::new(1))), || backend.now())].into_iter());
+    let batch = probe_batch(backend, [key]);
     for _ in 0..PROBE_TRIES {
         let arguments = batch.arguments(client_clock.then(|| backend.clock.now()));
-        let reply = connection.eval(&DECIDE, batch.keys.iter(), &arguments, false).await?;
+        let reply = connection.eval(&DECIDE, batch.keys.iter(), arguments.iter(), false).await?;
         let Some(Reply::Decided(outcomes)) = Reply::decode(&reply, 1) else {
             return Err(Rejection::Failed(rejection::malformed()));
         };
@@ -117,6 +120,35 @@ async fn charge_until_in_use(
         }
     }
     Ok(())
+}
+
+/// Charges 1 to each key, in a window of a second.
+fn probe_batch(backend: &Backend, keys: impl IntoIterator<Item = Bytes>) -> Batch {
+    let mut batch = Batch::default();
+    for key in keys {
+        let counter = Counter::new(key, Limit::new(MAX_LIMIT, Unit::Second.into()));
+        batch.push([Step::new(&Op::new(counter, Action::Take(Take::new(1))), || backend.now())].into_iter());
+    }
+    batch
+}
+
+/// Whether a primary of a Cluster lets one script write keys of two slots, so that each can then be read by itself.
+async fn spans_slots(
+    backend: &Backend,
+    connection: &Connection,
+    owns: impl Fn(&[u8]) -> bool,
+    client_clock: bool,
+) -> bool {
+    let nonce = rand::random::<u64>();
+    let keys = backend.keys.heads().iter().map(|head| Bytes::from(format!("{head}sluicegate-probe-{nonce:x}")));
+    let batch = probe_batch(backend, keys.filter(|key| owns(key)).take(2));
+    let Some(across) = cross_slot::arguments(batch.keys.iter()) else { return false };
+    let arguments = batch.arguments(client_clock.then(|| backend.clock.now()));
+    if connection.eval(&DECIDE, [].iter(), arguments.iter().chain(&across), false).await.is_err() {
+        return false;
+    }
+    let reads = batch.keys.iter().map(|key| connection.command("GET", vec![Value::Bytes(key.clone())]));
+    join_all(reads).await.iter().all(|read| read.as_ref().is_ok_and(|value| !value.is_null()))
 }
 
 /// A sharding proxy sends a script to its first key's shard without complaint, where the other keys would count a
@@ -137,14 +169,14 @@ async fn find_reach(prefix: &str, connection: &Connection) -> Result<Reach, Fail
 async fn reaches(connection: &Connection, key: impl Fn(usize) -> String) -> Result<bool, Failure> {
     use FailureKind::{CrossSlot, Protocol, Script, ShardDown};
     let keys: Vec<Bytes> = (0..PROBE_KEYS).map(|i| key(i).into()).collect();
-    match connection.eval(&CLAIM, keys.iter(), &[b"1", PROBE_LIFE].map(Bytes::from_static), false).await {
+    match connection.eval(&CLAIM, keys.iter(), [b"1", PROBE_LIFE].map(Bytes::from_static).iter(), false).await {
         // Proxies word a refusal in many ways. The reads will miss, and a script with fewer keys is never wrong.
         Ok(_) | Err(Rejection::Failed(Failure { kind: ShardDown | CrossSlot | Script | Protocol, .. })) => {}
         Err(rejection) => return Err(rejection.into_failure()),
     }
     // A node of a Cluster that was taken for a single Redis redirects some of these.
     let reads = keys.into_iter().map(|key| connection.command("GET", vec![Value::Bytes(key)]));
-    futures_util::future::join_all(reads).await.into_iter().try_fold(true, |all, read| match read {
+    join_all(reads).await.into_iter().try_fold(true, |all, read| match read {
         Ok(value) => Ok(all && !value.is_null()),
         Err(Rejection::Failed(Failure { kind: ShardDown, .. })) => Ok(false),
         Err(rejection) => Err(rejection.into_failure()),

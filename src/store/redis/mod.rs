@@ -9,6 +9,7 @@ mod batching;
 mod client;
 mod config;
 mod connection;
+mod cross_slot;
 mod discovery;
 mod grouping;
 mod handshake;

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::{
     backend::Backend,
     connection::{Connection, DECIDE},
+    cross_slot,
     grouping::Grouping,
     liveness::Activity,
     queue::{Queue, Response, Retry, Script},
@@ -38,7 +39,11 @@ impl Pipeline {
 
     async fn run(&self, Script { id, batch, asking }: Script, sent: Instant) -> Result<Duration, Failure> {
         let arguments = batch.arguments(self.client_clock.then(|| self.backend.clock.now()));
-        let reply = self.connection.eval(&DECIDE, batch.keys.iter(), &arguments, asking).await;
+        let may_span = self.backend.is_cluster() && batch.keys.len() > 1;
+        let across = may_span.then(|| cross_slot::arguments(batch.keys.iter())).flatten();
+        let declared = batch.keys.iter().take(if across.is_some() { 0 } else { usize::MAX });
+        let reply =
+            self.connection.eval(&DECIDE, declared, arguments.iter().chain(across.iter().flatten()), asking).await;
         let time = sent.elapsed();
         METRICS.latency.observe(time.as_secs_f64());
         METRICS.batch_size.observe(batch.steps.len() as f64);
@@ -56,6 +61,7 @@ impl Pipeline {
                 Ok(Retry::At(now))
             }
             Ok(None) => Err(rejection::malformed()),
+            Err(rejection) if across.is_some() => self.follow_across_slots(rejection),
             Err(rejection) => self.follow(rejection, &batch),
         };
         let response = retry.clone().map_err(|failure| rejection::at(&self.connection.address, &failure));
@@ -65,6 +71,18 @@ impl Pipeline {
             retry => self.activity.saw_reply(retry.err()),
         }
         Ok(time)
+    }
+
+    /// With their keys declared, the same steps get an answer that says what is wrong, and for which of them.
+    fn follow_across_slots(&self, rejection: Rejection) -> Result<Retry, Failure> {
+        self.grouping.go_by_slot();
+        match rejection {
+            Rejection::Failed(failure) => Err(failure),
+            _ => {
+                METRICS.redirects.inc();
+                Ok(Retry::Afresh)
+            }
+        }
     }
 
     fn follow(&self, rejection: Rejection, batch: &Batch) -> Result<Retry, Failure> {

@@ -29,7 +29,7 @@ pub async fn check(backend: &Backend, connection: &Connection, owns: impl Fn(&[u
     let ours = backend.keys.heads().len().to_string();
     let recorded = match connection.command("GET", vec![Value::Bytes(key.clone())]).await.map(Value::into_bytes) {
         Ok(Some(recorded)) => Ok(recorded),
-        Ok(None) => connection.eval(&CLAIM, [key].into_iter(), &[ours.clone().into(), LIFE.into()], false).await,
+        Ok(None) => connection.eval(&CLAIM, [key].into_iter(), [ours.clone().into(), LIFE.into()].iter(), false).await,
         Err(rejection) => Err(rejection),
     };
     match recorded {

@@ -129,15 +129,14 @@ async fn a_frozen_primary_affects_only_its_keys_until_the_promotion() {
 #[tokio::test]
 async fn an_idle_server_notices_the_failover_of_a_frozen_primary() {
     let cluster = Cluster::with_replicas().await;
-    let server = server().await.cluster(&cluster).env("THREADS", "1").start().await;
+    let server = server().await.cluster(&cluster).start().await;
     let client = server.client();
     let counter = counter_on(&cluster, 0, &client, "user").await;
     cluster.nodes[3].catch_up_with(&cluster.nodes[0]).await;
 
     cluster.nodes[0].freeze();
     promotion(&cluster).await;
-    // No call has been made, so this is the handshake.
-    recovery(async || !cluster.nodes[3].info("cmdstat_evalsha").is_empty()).await;
+    recovery(async || server.logged("is no longer used") > 0).await;
     assert_eq!(client.passes(&counter, 3).await, 2);
 }
 
