@@ -73,8 +73,10 @@ impl Table {
         let keys = &[self.stamps_key.clone(), [&self.stamps_key, format!("-{segment}").as_bytes()].concat().into()];
         let place = [Self::SEGMENTS, segment].map(|count| Bytes::from((count * size_of::<Stamp>()).to_string()));
         let arguments = &[&place, more].concat();
-        self.send(|connection, asking| async move { connection.eval(&SCRIPT, keys.iter(), arguments, asking).await })
-            .await
+        self.send(
+            |connection, asking| async move { connection.eval(&SCRIPT, keys.iter(), arguments.iter(), asking).await },
+        )
+        .await
     }
 
     /// Follows Cluster's redirections, which show that nothing was done.
