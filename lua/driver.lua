@@ -28,8 +28,8 @@ local function term(script, encoding, keep, veto, trial, inherit, last, cost, re
   local step = algorithms[script] or require(script --[[@as string]])
   algorithms[script] = step
   return {
-    step = step, plain = encoding == 2, keep = keep, veto = veto == 1, trial = trial == 1, inherit = inherit == 1,
-    last = last == 1, cost = cost, receipt = receipt, max_wait = max_wait,
+    step = step, plain = encoding == 2, keep = keep, veto = veto == 1, trial = trial == 1, last = last == 1,
+    inherit = inherit > 0 and inherit, cost = cost, receipt = receipt, max_wait = max_wait,
     rate = rate, period = period, capacity = capacity, start = start, finish = finish, after = after,
   }
 end
@@ -90,9 +90,11 @@ local function decide(now, terms, steps, count, counters, out)
     local a, b, c = counters[n - 2], counters[n - 1], counters[n]
     local alone = last and i == first
     if not alone then
-      if t.inherit and i > first and a + b == 0 then
+      if t.inherit and i > first then
         local before = steps[o - 3] * 4
-        a, b, c = counters[before - 2], counters[before - 1], counters[before]
+        if t.inherit == 1 and a + b == 0 or t.inherit == 2 and counters[before - 2] == t.finish then
+          a, b, c = counters[before - 2], counters[before - 1], counters[before]
+        end
       end
       local s = (i - first + 1) * 4
       saved = saved or {}

@@ -19,7 +19,7 @@ use tracing::{error, info, warn};
 use crate::{
     address::Address,
     admin,
-    limiter::{self, Limiter},
+    limiter::{self, Limiter, StateFile},
     panics, rules,
     server::{self, Health, Server},
     settings::{Args, Settings},
@@ -112,6 +112,10 @@ async fn run(settings: Settings) -> Result<()> {
     tokio::spawn(telemetry.clone().run());
     let limiter = Limiter::start(&shared);
     limiter.follow_adjustments().await;
+    let state_file = match &settings.state_file {
+        Some(path) => Some(StateFile::open(path, &limiter).await?),
+        None => None,
+    };
     let listener = listen("admin", &settings.admin.host, settings.admin.port)?;
     let bound = listener.local_addr()?.ip();
     let router = admin::router(&settings.admin, bound, limiter.clone(), telemetry.clone(), sources.clone());
@@ -145,9 +149,10 @@ async fn run(settings: Settings) -> Result<()> {
         let _ = tokio::time::timeout(drain_delay, signals.next()).await;
     }
     server.stop(grace).await;
+    let saved = state_file.map_or(Ok(()), StateFile::close);
     stopping.cancel();
     tokio::join!(telemetry.stop(), futures_util::future::OptionFuture::from(statsd));
-    ending.map(drop)
+    ending.and(saved)
 }
 
 fn listen(name: &str, host: &str, port: u16) -> Result<TcpListener> {

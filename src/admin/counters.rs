@@ -1,8 +1,12 @@
 //! Reading, listing and resetting counters. The command line reads the same types back.
 
-use std::time::{Duration, Instant};
+use std::{
+    cmp::Reverse,
+    time::{Duration, Instant},
+};
 
 use axum::{Json, http::Uri};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -11,7 +15,7 @@ use super::{
 };
 use crate::{
     call::{Descriptor, Entry},
-    limiter::{CounterState, Filter, KeyReset, MAX_SCAN},
+    limiter::{CounterState, Ended, Filter, KeyReset, MAX_SCAN},
     rules::LimitView,
     store::Cursor,
 };
@@ -48,6 +52,23 @@ pub struct Counter {
     pub remaining: Option<u64>,
     /// Rounded up.
     pub reset_seconds: Option<u64>,
+    /// Only for a window that has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window: Option<Window>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Window {
+    pub start: Timestamp,
+    pub end: Timestamp,
+}
+
+/// Keeps the counters that have used most, each once, and puts the greatest first.
+pub fn keep_top(counters: &mut Vec<Counter>, top: usize) {
+    counters.sort_unstable_by(|a, b| (&a.key, b.used).cmp(&(&b.key, a.used)));
+    counters.dedup_by(|a, b| a.key == b.key);
+    counters.sort_by_key(|counter| Reverse(counter.used));
+    counters.truncate(top);
 }
 
 impl From<CounterState> for Counter {
@@ -62,6 +83,7 @@ impl From<CounterState> for Counter {
             used: state.used,
             remaining: state.remaining,
             reset_seconds: state.reset.map(|reset| reset.as_secs() + u64::from(reset.subsec_nanos() > 0)),
+            window: state.window.map(|(start, end)| Window { start, end }),
         }
     }
 }
@@ -70,18 +92,25 @@ fn entry_text(entry: Entry) -> String {
     Descriptor { entries: vec![entry], ..Descriptor::default() }.to_string()
 }
 
-fn answer(admin: &State, states: Vec<CounterState>, next: Option<Cursor>) -> Json<Counters> {
+fn answer(admin: &State, states: Vec<impl Into<Counter>>, next: Option<Cursor>) -> Json<Counters> {
     Json(Counters {
         shared: admin.limiter.global().is_remote(),
-        counters: states.into_iter().map(Counter::from).collect(),
-        next: next.map(|Cursor { node, position }| format!("{node}-{position}")),
+        counters: states.into_iter().map(Into::into).collect(),
+        next: next.map(cursor_text),
         still_spent: Vec::new(),
     })
 }
 
 pub(super) async fn get(admin: State, uri: Uri) -> Result<Json<Counters>, Error> {
-    let parameters = Parameters::read(&uri, &["domain", "descriptor"])?;
-    let states = admin.limiter.counters(&parameters.domain()?, &parameters.descriptor()?).await?;
+    let parameters = Parameters::read(&uri, &["domain", "descriptor", "name", "window"])?;
+    let (domain, descriptor) = (parameters.domain()?, parameters.descriptor()?);
+    let mut states = match read_window(&parameters)? {
+        None => admin.limiter.counters(&domain, &descriptor).await?,
+        Some(ended) => admin.limiter.ended(&domain, &descriptor, ended).await?,
+    };
+    if let Some(name) = parameters.optional("name")? {
+        states.retain(|state| state.limit.as_ref().is_some_and(|limit| limit.name.as_deref() == Some(name)));
+    }
     Ok(answer(&admin, states, None))
 }
 
@@ -106,21 +135,34 @@ pub(super) async fn reset(admin: State, uri: Uri) -> Result<Json<Counters>, Erro
 }
 
 /// A page has about `limit` counters: the store's cursor cannot point into the middle of what one scan returned.
+///
+/// With `top`, it has the greatest of all that it had time for, and the client merges those of all pages.
 pub(super) async fn list(admin: State, uri: Uri) -> Result<Json<Counters>, Error> {
-    let parameters = Parameters::read(&uri, &["domain", "contains", "cursor", "limit"])?;
+    let parameters = Parameters::read(&uri, &["domain", "contains", "name", "window", "cursor", "limit", "top"])?;
     let filter = Filter::new(parameters.optional("domain")?, parameters.optional("contains")?.unwrap_or_default());
+    let (filter, ended) = (filter.named(parameters.optional("name")?), read_window(&parameters)?);
     let limit = parameters.number("limit", 1..=MAX_PAGE, PAGE)?;
-    let mut next = Some(parameters.optional("cursor")?.map_or(Ok(Cursor::default()), read_cursor)?);
+    let top = Some(parameters.number("top", 1..=MAX_PAGE, 0)?).filter(|top| *top > 0);
+    if top.is_some() && parameters.optional("limit")?.is_some() {
+        return Err(Error::bad_request("give either top or limit"));
+    }
+    let mut next = Some(read_cursor(&parameters)?);
 
-    let (mut found, mut scanned, began) = (Vec::new(), 0, Instant::now());
+    let (mut found, mut scanned, began) = (Vec::<Counter>::new(), 0, Instant::now());
     while let Some(cursor) = next
-        && found.len() < limit
+        && (top.is_some() || found.len() < limit)
         && (scanned == 0 || began.elapsed() < SCAN_FOR)
     {
         // As many keys as should fill the page, going by the share that has matched so far.
-        let count = ((limit - found.len()) * (scanned + 1) / (found.len() + 1)).min(MAX_SCAN);
-        let page = admin.limiter.list(&filter, cursor, count).await?;
-        found.extend(page.counters);
+        let filling = || ((limit - found.len()) * (scanned + 1) / (found.len() + 1)).min(MAX_SCAN);
+        let count = if top.is_some() { MAX_SCAN } else { filling() };
+        let page = match ended {
+            None => admin.limiter.list(&filter, cursor, count).await?,
+            Some(ended) => admin.limiter.list_ended(&filter, ended, cursor, count).await?,
+        };
+        let least = top.and_then(|top| found.get(top - 1)).and_then(|last| last.used);
+        found.extend(page.counters.into_iter().filter(|it| least.is_none() || it.used > least).map(Counter::from));
+        top.inspect(|top| keep_top(&mut found, *top));
         (scanned, next) = (scanned + count, page.next);
         // The embedded store never waits.
         tokio::task::yield_now().await;
@@ -128,7 +170,20 @@ pub(super) async fn list(admin: State, uri: Uri) -> Result<Json<Counters>, Error
     Ok(answer(&admin, found, next))
 }
 
-fn read_cursor(text: &str) -> Result<Cursor, Error> {
+fn read_window(parameters: &Parameters) -> Result<Option<Ended>, Error> {
+    let read = |text: &str| match text {
+        "previous" => Ok(Ended::Previous),
+        _ => text.parse().map(Ended::On).map_err(|_| format!("window is {text:?}, not previous or a day: 2027-01-31")),
+    };
+    parameters.optional("window")?.map(read).transpose().map_err(Error::bad_request)
+}
+
+pub(super) fn cursor_text(Cursor { node, position }: Cursor) -> String {
+    format!("{node}-{position}")
+}
+
+pub(super) fn read_cursor(parameters: &Parameters) -> Result<Cursor, Error> {
+    let Some(text) = parameters.optional("cursor")? else { return Ok(Cursor::default()) };
     let read =
         |(node, position): (&str, &str)| Some(Cursor { node: node.parse().ok()?, position: position.parse().ok()? });
     let cursor = text.split_once('-').and_then(read);

@@ -18,6 +18,13 @@ pub const MAX_LIMIT: u64 = MAX_EXACT - 1;
 /// Follows the identity in the key of an override's own bucket. Part of the stored format.
 pub const OVERRIDE_SUFFIX: &[u8] = b"+override";
 
+/// A length of time as rules spell it, in its largest whole unit: `45d`, `90m`.
+pub fn time_text(time: Micros) -> String {
+    let units = [(86_400 * SECOND, "d"), (3_600 * SECOND, "h"), (60 * SECOND, "m"), (SECOND, "s"), (1_000, "ms")];
+    let (length, unit) = units.into_iter().find(|(length, _)| time.is_multiple_of(*length)).unwrap_or((1, "us"));
+    format!("{}{unit}", time / length)
+}
+
 /// A word from a fixed list, as rule files and settings spell it.
 pub trait Keyword: Copy + PartialEq + 'static {
     const WORDS: &'static [(&'static str, Self)];
@@ -73,6 +80,8 @@ pub struct Limit {
     pub lease: bool,
     /// How far all replicas together may exceed the limit, so that calls need not wait for the store.
     pub tolerance: Percent,
+    /// For how long after its end a fixed window's count stays readable.
+    pub retain: Option<Micros>,
     /// Shown to the caller, and what other rules' `replaces` refer to.
     pub name: Option<Arc<str>>,
 }
@@ -89,6 +98,7 @@ impl Limit {
             on_store_failure: None,
             lease: false,
             tolerance: Percent::default(),
+            retain: None,
             name: None,
         }
     }

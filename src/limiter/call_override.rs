@@ -2,7 +2,7 @@
 
 use crate::{
     call::Override,
-    limit::{Limit, OVERRIDE_SUFFIX, Window},
+    limit::{Limit, OVERRIDE_SUFFIX, Unit, Window},
     rules::Rule,
     store::Counter,
 };
@@ -18,6 +18,7 @@ impl CallOverride {
         let like = |model: &Limit| Limit {
             algorithm: model.algorithm,
             charge: model.charge,
+            retain: model.retain.filter(|_| unit.seconds() * u64::from(multiplier) >= Unit::Day.seconds()),
             on_store_failure: model.on_store_failure,
             ..Limit::new(rate.into(), Window::new(unit, multiplier, model.window.zone().cloned()))
         };

@@ -19,6 +19,7 @@ pub struct Metrics {
     pub tolerated: IntCounter,
     pub replicas: IntGauge,
     pub unwritten: IntGauge,
+    pub failed_saves: IntCounter,
     pub usage_expired: Counter,
     pub usage_overflow: Counter,
     pub usage_uncertain: Counter,
@@ -56,6 +57,10 @@ impl Metrics {
             unwritten: register_int_gauge!(
                 "sluicegate_usage_owed_counters",
                 "Counters with cost that waits to be written to Redis."
+            )?,
+            failed_saves: register_int_counter!(
+                "sluicegate_state_file_failures_total",
+                "Times that STATE_FILE could not be saved."
             )?,
             usage_expired: dropped.with_label_values(&["expired"]),
             usage_overflow: dropped.with_label_values(&["overflow"]),

@@ -23,6 +23,7 @@ mod remembered;
 mod replicas;
 mod resolve;
 mod settle;
+mod state_file;
 mod tolerance;
 mod usage;
 mod verdict;
@@ -38,9 +39,10 @@ pub use self::{
     answer::{Answer, Error, Hold, MAX_DESCRIPTORS, Reading, Status},
     caller::{Caller, timeout_for},
     global::Global,
-    inspect::{CounterPage, CounterState, Filter, KeyReset, MAX_SCAN, Target, explain},
+    inspect::{CounterPage, CounterState, Ended, Filter, KeyReset, MAX_SCAN, Target, explain},
     options::Options,
     quota::Backend,
+    state_file::StateFile,
 };
 use self::{
     background::Background,

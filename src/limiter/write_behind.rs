@@ -160,7 +160,7 @@ impl WriteBehind {
         let (mut state, now, counts) = (self.state.lock(), self.background.store.now(), &self.background.global.counts);
         for (write, op) in writes.into_iter().zip(&ops) {
             let Write { ref counter, cost, held, at } = write;
-            let has_expired = |now| now >= counter.weighs_until(cost, at);
+            let has_expired = |now| now >= counter.weighs_until(cost, at) + counter.limit.retain.unwrap_or(0);
             let dropped = match op.result.as_ref().expect("every op gets a result") {
                 Ok(outcome) => (!outcome.charged && has_expired(outcome.now)).then_some(&METRICS.usage_expired),
                 Err(failure) if failure.maybe_charged => Some(&METRICS.usage_uncertain),

@@ -215,6 +215,8 @@ limit_options! {
     lease: bool,
     /// Answers without waiting for the store, and admits at most this much more than the limit, such as 10%.
     tolerance: Percent,
+    /// Keeps what each ended window has used readable for this long, such as 45d.
+    retain: Time,
 }
 
 section! {
@@ -253,6 +255,10 @@ impl Field<Text> {
 #[derive(Clone, Copy, Debug)]
 pub struct Count(pub u64);
 
+/// A length of time in microseconds, written as `15m` or `45d`. It is above 0, and 100 years at most.
+#[derive(Clone, Copy, Debug)]
+pub struct Time(pub u64);
+
 /// A keyword, in any letter case.
 #[derive(Clone, Copy, Debug)]
 pub struct Word<K>(pub K);
@@ -287,6 +293,7 @@ macro_rules! schema {
 
 schema!([T: JsonSchema] Field<T>, |generator| generator.subschema_for::<Option<T>>());
 schema!(Text, |_| json_schema!({"type": ["string", "number", "boolean"]}));
+schema!(Time, |_| json_schema!({"type": "string", "examples": ["15m", "45d"]}));
 schema!(Networks, |_| json_schema!({"type": ["string", "array"], "items": {"type": "string"}}));
 schema!(Percent, |_| json_schema!({"type": "string", "pattern": "^[0-9.]+ ?%$"}));
 schema!(Count, |_| json_schema!({

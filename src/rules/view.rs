@@ -49,6 +49,7 @@ pub struct LimitView {
     pub lease: bool,
     /// Such as `10%`.
     pub tolerance: Option<String>,
+    pub retain_seconds: Option<u64>,
 }
 
 impl From<&Rule> for RuleView {
@@ -77,6 +78,7 @@ impl From<&Limit> for LimitView {
             limit.on_store_failure.map(|policy| format!("on_store_failure {}", policy.word())),
             limit.lease.then(|| "leased".into()),
             tolerance.as_ref().map(|tolerance| format!("tolerance {tolerance}")),
+            limit.retain.map(|time| format!("retained for {}", crate::limit::time_text(time))),
             limit.name.as_ref().map(|name| format!("named {name}")),
         ];
         Self {
@@ -92,6 +94,7 @@ impl From<&Limit> for LimitView {
             on_store_failure: limit.on_store_failure.map(|policy| policy.word().into()),
             lease: limit.lease,
             tolerance,
+            retain_seconds: limit.retain.map(|time| time / crate::limit::SECOND),
         }
     }
 }

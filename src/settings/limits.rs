@@ -1,6 +1,6 @@
 //! How calls are charged, and where the counts are kept.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use super::{
     persona::Persona,
@@ -35,6 +35,8 @@ settings! {
     /// The most counters kept in memory, without Redis or under the policy local.
     /// A tolerance follows half as many.
     MAX_COUNTERS: Count = "1000000";
+    /// Without Redis, keep counters, overrides and blocks in this file, so that they survive a restart.
+    STATE_FILE: PathBuf;
 }
 
 settings! {
@@ -70,4 +72,13 @@ pub fn read(reader: &Reader, persona: Persona) -> (limiter::Options, store::Conf
         ..store::Config::default()
     };
     (options, store)
+}
+
+pub fn state_file(reader: &mut Reader, store: &store::Config) -> Option<PathBuf> {
+    let path = reader.given(&STATE_FILE)?;
+    if store.redis.is_some() {
+        reader.warnings.push("STATE_FILE is ignored, because the counters are in Redis".into());
+        return None;
+    }
+    Some(path)
 }

@@ -14,7 +14,7 @@ mod unknown;
 mod unused;
 mod values;
 
-use std::{env, ffi::OsString};
+use std::{env, ffi::OsString, path::PathBuf};
 
 use clap::{ArgMatches, Command};
 
@@ -56,6 +56,8 @@ pub struct Settings {
     pub start_without_rules: bool,
     pub limiter: limiter::Options,
     pub store: store::Config,
+    /// `STATE_FILE`, unless there is a Redis.
+    pub state_file: Option<PathBuf>,
     pub server: server::Config,
     pub admin: admin::Config,
     pub lifecycle: Lifecycle,
@@ -115,6 +117,7 @@ impl Args {
             sources: rules::sources(&mut reader),
             start_without_rules: rules::start_without_rules(&reader),
             server: listeners::server(&mut reader, limiter.store_failure == FailurePolicy::Error),
+            state_file: limits::state_file(&mut reader, &store),
             limiter,
             store,
             admin: listeners::admin(&mut reader),

@@ -9,7 +9,9 @@ mod keys;
 mod metrics;
 mod op;
 pub mod redis;
+mod retention;
 mod script;
+mod stored;
 mod term;
 
 use std::{
@@ -31,6 +33,8 @@ pub use self::{
     keys::{KeySpace, Parsed, Part, Stem, escaped_value, hashed},
     op::{Action, Counter, Format, Keep, Op, Outcome, Take},
     redis::{Stamp, Table},
+    retention::{parse_record_key, record_key},
+    stored::Numbers,
 };
 use self::{embedded::Embedded, redis::Backend};
 use crate::limit::Micros;
@@ -71,6 +75,11 @@ impl Global {
 
     pub fn is_remote(&self) -> bool {
         !self.backends.is_empty()
+    }
+
+    /// The store that serves without Redis.
+    pub fn embedded(&self) -> &Embedded {
+        &self.embedded
     }
 
     pub fn health(&self) -> Health {
@@ -155,11 +164,22 @@ impl Store {
         self.redis.as_ref().map_or(ops.len() <= batch::MAX_STEPS, |redis| redis.is_one_script(ops))
     }
 
-    /// Runs the pending ops of one call, in order, and gives each its result by the deadline. They start before any poll.
+    /// Runs the pending ops of one call, in order, and gives each its result by the deadline.
     ///
     /// Ops that one script can reach are decided together, and a veto there gives back the others' charges. Charges
     /// made in other scripts are the caller's to undo. No op is applied twice.
     pub fn run<'a>(&'a self, ops: &'a mut [impl BorrowMut<Op>], deadline: Deadline) -> impl Future<Output = ()> {
+        if !retention::is_used(ops) {
+            return Either::Left(self.run_as_given(ops, deadline));
+        }
+        Either::Right(Box::pin(async move {
+            let (mut all, positions) = retention::with_records(ops);
+            self.run_as_given(&mut all, deadline).await;
+            retention::hand_back(all, positions, ops);
+        }))
+    }
+
+    fn run_as_given<'a>(&'a self, ops: &'a mut [impl BorrowMut<Op>], deadline: Deadline) -> impl Future<Output = ()> {
         match &self.redis {
             Some(redis) => Either::Left(redis.run(ops, deadline)),
             None => {

@@ -25,6 +25,8 @@ pub enum Format {
     },
     /// It counts marks that one call leaves for a later one, and limits nothing. See `lua/marks.lua`.
     Marks,
+    /// The records of a counter with `retain`, each under the counter's key and its window. See [`super::retention`].
+    Retained,
 }
 
 impl Counter {
@@ -52,7 +54,10 @@ impl Counter {
 
     /// The key in use at some time.
     pub fn key_at(&self, now: Micros) -> Bytes {
-        if !matches!(self.format, Format::Reference { .. }) {
+        if self.format == Format::Retained {
+            let Bounds { start, end, .. } = self.bounds(now);
+            return super::retention::record_key(&self.key, (start, end));
+        } else if !matches!(self.format, Format::Reference { .. }) {
             return self.key.clone();
         }
         let start = self.bounds(now).start / crate::limit::SECOND;
@@ -138,6 +143,14 @@ pub enum Action {
     Undo {
         cost: u64,
         receipt: Micros,
+    },
+    /// Gives the numbers under the counter's very key, as [`Outcome::numbers`].
+    Read,
+    /// Takes in another store's numbers for that key, as far as they show more use. It is `charged` if they did. A
+    /// bucket whose rate is not known has the rate 0.
+    Merge {
+        numbers: [u64; 3],
+        expires: Micros,
     },
 }
 

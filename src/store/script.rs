@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::term::{MARKS, Term};
+use super::term::{MARKS, RETAINED, STORED, Term};
 use crate::limit::{Algorithm, Keyword};
 
 pub static REDIS: LazyLock<String> =
@@ -21,6 +21,8 @@ fn chunk(host: &str) -> String {
     chunk.extend(Algorithm::all().map(|it| numbered(it.number(), it.word(), it.script())));
     chunk += &numbered(MARKS, "marks", include_str!("../../lua/marks.lua"));
     chunk += &named("slots", include_str!("../../lua/slots.lua"));
+    chunk += &numbered(RETAINED, "retained", include_str!("../../lua/retained.lua"));
+    chunk += &numbered(STORED, "stored", include_str!("../../lua/stored.lua"));
     chunk += &named("muldiv", include_str!("../../lua/muldiv.lua"));
     chunk + "error('no such script: ' .. name)\nend\n" + host
 }

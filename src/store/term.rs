@@ -2,11 +2,14 @@
 
 use bytes::Bytes;
 
-use super::{Action, Format, Keep, Op, Take};
+use super::{Action, Format, Keep, Op, Take, retention, stored};
 use crate::limit::{Bounds, MAX_EXACT, Micros};
 
 /// What the driver knows `lua/marks.lua` by. Algorithms have the numbers from 1.
 pub const MARKS: u8 = 0;
+/// Likewise `lua/retained.lua` and `lua/stored.lua`.
+pub const RETAINED: u8 = 200;
+pub const STORED: u8 = 201;
 
 /// An op without its key. Most steps of a batch have one of a few terms.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,7 +17,9 @@ pub struct Term {
     /// The call ends with this step.
     pub last: bool,
     pub encoding: Encoding,
-    script: u8,
+    pub script: u8,
+    /// It starts from the counter of the step before, if that is in the current window.
+    pub follow: bool,
     keep: Keep,
     veto: bool,
     trial: bool,
@@ -36,9 +41,18 @@ impl Term {
     const AMOUNTS: usize = 9;
     pub const BYTES: usize = Self::FLAGS + 8 * Self::AMOUNTS;
 
+    /// For a step that belongs to no call.
+    pub fn alone(script: u8, encoding: Encoding, keep: Keep, amounts: [f64; Self::AMOUNTS]) -> Self {
+        Self { last: true, encoding, script, follow: false, keep, veto: false, trial: false, inherit: false, amounts }
+    }
+
+    pub fn set_after(&mut self, time: Micros) {
+        self.amounts[8] = time.min(MAX_EXACT) as f64;
+    }
+
     fn flags(&self) -> [u8; Self::FLAGS] {
         let [veto, trial, inherit, last] = [self.veto, self.trial, self.inherit, self.last].map(u8::from);
-        [self.script, self.encoding as u8, self.keep as u8, veto, trial, inherit, last]
+        [self.script, self.encoding as u8, self.keep as u8, veto, trial, if self.follow { 2 } else { inherit }, last]
     }
 
     /// The arguments of `term` in the driver.
@@ -67,12 +81,16 @@ pub struct Step {
 
 impl Step {
     /// Lua has no calendar, so a window that needs one gets its edges here, around the store's estimated time.
-    pub fn new(Op { counter, action, .. }: &Op, now: impl FnOnce() -> Micros) -> Self {
+    pub fn new(op @ Op { counter, action, .. }: &Op, now: impl FnOnce() -> Micros) -> Self {
         let (limit, window) = (&counter.limit, &counter.limit.window);
         let (key, encoding, bounds) = match counter.format {
             Format::Reference { .. } => {
                 let now = now();
                 (counter.key_at(now), Encoding::Integer, counter.bounds(now))
+            }
+            Format::Retained => {
+                let now = now();
+                (counter.key_at(now), Encoding::Doubles, counter.bounds(now))
             }
             Format::Native if !limit.algorithm.is_bucket() => {
                 let bounds = if window.is_regular() { Bounds::default() } else { counter.bounds(now()) };
@@ -86,6 +104,7 @@ impl Step {
             Action::Record { cost, receipt } => (always(cost), 1.0, receipt),
             Action::Refund(cost) => (always(cost), -1.0, 0),
             Action::Undo { cost, receipt } => (always(cost), -1.0, receipt),
+            Action::Read | Action::Merge { .. } => return stored::step(op),
         };
         let mut amounts = [
             take.cost.min(MAX_EXACT),
@@ -104,6 +123,11 @@ impl Step {
         let Take { keep, veto, trial, inherit, .. } = take;
         // A late cost belongs to no call, and a step that stands alone costs the driver less.
         let last = matches!(action, Action::Record { .. });
-        Self { key, term: Term { last, encoding, script, keep, veto, trial, inherit, amounts } }
+        let term = Term { last, encoding, script, follow: false, keep, veto, trial, inherit, amounts };
+        let mut step = Self { key, term };
+        if let (Some(retain), Format::Retained | Format::Reference { .. }) = (limit.retain, counter.format) {
+            retention::adapt(&mut step, counter, retain, receipt, bounds);
+        }
+        step
     }
 }

@@ -44,7 +44,10 @@ impl Hits {
             return unread.then(|| Self { total, over: if status.refused { total } else { 0 }, ..Self::default() });
         };
         let hits = Self::of_reading(reading, total, near_limit_ratio);
+        // The status shows the limit with the least left, which need not be the fullest.
+        let near = status.readings().skip(1).map(|other| Self::of_reading(other, total, near_limit_ratio).near);
         Some(Self {
+            near: near.filter(|_| !reading.over).fold(hits.near, u64::max),
             shadow: if status.refused { 0 } else { hits.over },
             remembered: if answer.remembered { hits.over } else { 0 },
             ..hits

@@ -21,6 +21,7 @@ mod overrides;
 mod prices;
 mod properties;
 mod redis;
+mod retention;
 mod rig;
 
 use futures_util::{FutureExt, future::LocalBoxFuture};
@@ -42,6 +43,7 @@ async fn suite(topology: Option<Topology>) {
         buckets::CASES,
         inspection::CASES,
         adjustments::CASES,
+        retention::CASES,
     ]
     .concat()
     {

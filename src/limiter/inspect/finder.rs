@@ -58,7 +58,7 @@ impl<'r> Finder<'r> {
     /// `None` if it is not a counter's key.
     pub fn of_key(&self, key: &Bytes) -> Option<Found<'r>> {
         let Some(Parsed { domain, entries, identity }) = self.keys.parse(key) else {
-            return self.of_reference_key(key);
+            return self.of_reference_key(key, self.now);
         };
         let (names, parts): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
         let entries = names.iter().zip(&parts).map(|(name, part)| match part {
@@ -67,7 +67,7 @@ impl<'r> Finder<'r> {
             part => Entry { key: name.clone(), value: stand_in(part) },
         });
         let descriptor = Descriptor { entries: entries.collect(), ..Descriptor::default() };
-        if let Some(found) = self.with_key(&domain, &descriptor, key) {
+        if let Some(found) = self.with_key(&domain, &descriptor, key, self.now) {
             return Some(found);
         }
 
@@ -99,13 +99,13 @@ impl<'r> Finder<'r> {
         all
     }
 
-    /// The counter of this descriptor that has this key, if there is one.
-    fn with_key(&self, domain: &Bytes, descriptor: &Descriptor, key: &Bytes) -> Option<Found<'r>> {
-        self.of_descriptor(domain, descriptor).ok()?.into_iter().find(|found| found.key == key)
+    /// The counter of this descriptor that has this key at some time, if there is one.
+    fn with_key(&self, domain: &Bytes, descriptor: &Descriptor, key: &Bytes, at: Micros) -> Option<Found<'r>> {
+        self.of_descriptor(domain, descriptor).ok()?.into_iter().find(|found| found.counter.key_at(at) == key)
     }
 
     /// The reference's keys cannot be taken apart without knowing the entries' keys, so each rule's are tried.
-    fn of_reference_key(&self, key: &Bytes) -> Option<Found<'r>> {
+    pub fn of_reference_key(&self, key: &Bytes, at: Micros) -> Option<Found<'r>> {
         if !self.options.share_reference_counters {
             return None;
         }
@@ -122,7 +122,7 @@ impl<'r> Finder<'r> {
                 (value, rest) = rest.split_at(end?);
                 entries.push(Entry::new(key, value));
             }
-            self.with_key(&Bytes::copy_from_slice(domain), &Descriptor { entries, ..Descriptor::default() }, key)
+            self.with_key(&Bytes::copy_from_slice(domain), &Descriptor { entries, ..Descriptor::default() }, key, at)
         });
         // `user_ann_token_T` is also the key of a user `ann_token_T`. That reading would show the token.
         readings.max_by_key(|found| {

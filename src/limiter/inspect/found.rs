@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ipnet::IpNet;
+use jiff::Timestamp;
 
 use crate::{
     call::{Descriptor, Entry},
@@ -33,6 +34,8 @@ pub struct CounterState {
     pub remaining: Option<u64>,
     /// The time until the counter is whole or, if nothing remains, until a call would pass.
     pub reset: Option<Duration>,
+    /// Its start and end, if this is the record of a window that has ended.
+    pub window: Option<(Timestamp, Timestamp)>,
 }
 
 /// Its secrets are in clear.
@@ -109,6 +112,7 @@ impl Found<'_> {
             used: readable.then(|| limit.capacity().saturating_sub_signed(outcome.left)),
             remaining: is_known.then(|| outcome.left.max(0).unsigned_abs()),
             reset: readable.then(|| Duration::from_micros(outcome.reset)),
+            window: None,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Looking at counters and resetting them, for operators. Looking spends nothing, and what comes out has no secrets.
 
 mod adjust;
+mod ended;
 mod explain;
 mod finder;
 mod found;
@@ -11,14 +12,14 @@ use std::ops::ControlFlow;
 use bytes::Bytes;
 use tokio::sync::Mutex;
 
-pub use self::{adjust::Target, explain::explain, found::CounterState, search::Filter};
-use self::{finder::Finder, found::Found};
+pub use self::{adjust::Target, ended::Ended, explain::explain, found::CounterState, search::Filter};
+use self::{ended::Record, finder::Finder, found::Found};
 use super::{Error, Limiter};
 use crate::{
     call::Descriptor,
     mask,
     rules::Rules,
-    store::{Action, Cursor, Op},
+    store::{self, Action, Cursor, Op, Page},
 };
 
 /// The most keys asked of the store at once, which keeps Redis's pause short.
@@ -78,13 +79,52 @@ impl Limiter {
     /// The counters in use that pass the filter, among about `count` of the store's keys.
     pub async fn list(&self, filter: &Filter, cursor: Cursor, count: usize) -> Result<CounterPage, Error> {
         let rules = self.global().rules().ok_or(Error::NoRules)?;
-        let _turn = SCANNING.lock().await;
-        let page = self.background.store.scan(cursor, count.clamp(1, MAX_SCAN)).await.map_err(Error::Store)?;
+        let page = self.scan(cursor, count).await?;
         let finder = self.finder(&rules);
         let found = page.keys.iter().filter_map(|key| finder.of_key(key)).filter(|found| filter.passes(found, &rules));
         let mut counters = self.look(found.collect()).await?;
         counters.retain(|counter| counter.used != Some(0));
         Ok(CounterPage { counters, next: page.next })
+    }
+
+    /// As [`Limiter::list`], for the records of an ended window.
+    pub async fn list_ended(
+        &self,
+        filter: &Filter,
+        ended: Ended,
+        cursor: Cursor,
+        count: usize,
+    ) -> Result<CounterPage, Error> {
+        let rules = self.global().rules().ok_or(Error::NoRules)?;
+        let page = self.scan(cursor, count).await?;
+        let (finder, now) = (self.finder(&rules), self.background.store.now());
+        let records = page.keys.iter().filter_map(|key| Record::of_key(&finder, key));
+        let records = records.filter(|record| record.is(ended, now) && filter.passes(&record.of, &rules));
+        let mut counters = self.read_records(records.collect()).await?;
+        counters.retain(|counter| counter.used != Some(0));
+        Ok(CounterPage { counters, next: page.next })
+    }
+
+    /// As [`Limiter::counters`], for an ended window of the limits that retain theirs.
+    pub async fn ended(
+        &self,
+        domain: &Bytes,
+        descriptor: &Descriptor,
+        ended: Ended,
+    ) -> Result<Vec<CounterState>, Error> {
+        let rules = self.global().rules().ok_or(Error::NoRules)?;
+        let (found, now) = (self.find(&rules, domain, descriptor).await?, self.background.store.now());
+        self.read_records(found.into_iter().filter_map(|found| Record::of_counter(found, ended, now)).collect()).await
+    }
+
+    async fn scan(&self, cursor: Cursor, count: usize) -> Result<Page, Error> {
+        let _turn = SCANNING.lock().await;
+        self.background.store.scan(cursor, count.clamp(1, MAX_SCAN)).await.map_err(Error::Store)
+    }
+
+    async fn read_records(&self, records: Vec<Record<'_>>) -> Result<Vec<CounterState>, Error> {
+        let outcomes = self.background.store.run_all(&Vec::from_iter(records.iter().map(Record::read))).await;
+        records.iter().zip(outcomes).map(|(record, read)| Ok(record.state(&read.map_err(Error::Store)?))).collect()
     }
 
     fn finder<'r>(&'r self, rules: &'r Rules) -> Finder<'r> {
@@ -122,10 +162,10 @@ impl Limiter {
     ) -> Result<Option<T>, Error> {
         let mut next = Some(Cursor::default());
         while let Some(cursor) = next {
-            let turn = SCANNING.lock().await;
-            let page = self.background.store.scan(cursor, MAX_SCAN).await.map_err(Error::Store)?;
-            drop(turn);
-            let mut counters = page.keys.iter().filter_map(|key| finder.of_key(key));
+            let page = self.scan(cursor, MAX_SCAN).await?;
+            // A counter that is idle now may still be on record.
+            let of_key = |key: &Bytes| finder.of_key(key).or_else(|| finder.of_key(&store::parse_record_key(key)?.0));
+            let mut counters = page.keys.iter().filter_map(of_key);
             if let ControlFlow::Break(result) = counters.try_for_each(&mut visit) {
                 return Ok(Some(result));
             }

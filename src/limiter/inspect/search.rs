@@ -17,6 +17,7 @@ use crate::{
 #[derive(Default)]
 pub struct Filter {
     domain: Option<String>,
+    name: Option<String>,
     /// In lower case, with its `%XX` read.
     text: String,
     /// The ways to read the text: as entries, or as one value under any key, with or without `%XX`.
@@ -30,7 +31,12 @@ impl Filter {
         let text = percent_encoding::percent_decode_str(contains).decode_utf8_lossy();
         let mut readings = vec![vec![Entry::new("", contains)], vec![Entry::new("", &*text)]];
         readings.extend(contains.parse::<Descriptor>().map(|descriptor| descriptor.entries));
-        Self { domain: domain.map(String::from), text: text.to_lowercase(), readings }
+        Self { domain: domain.map(String::from), name: None, text: text.to_lowercase(), readings }
+    }
+
+    /// Only the counters of limits with this name, if one is given.
+    pub fn named(self, name: Option<&str>) -> Self {
+        Self { name: name.map(String::from), ..self }
     }
 
     pub(super) fn passes(&self, found: &Found<'_>, rules: &Rules) -> bool {
@@ -45,6 +51,7 @@ impl Filter {
             percent_encoding::percent_decode_str(&shown).decode_utf8_lossy().to_lowercase().contains(&self.text)
         };
         self.domain.as_ref().is_none_or(|domain| found.domain == domain)
+            && self.name.as_deref().is_none_or(|name| found.counter.limit.name.as_deref() == Some(name))
             && (self.text.is_empty() || is_shown() || self.readings.iter().any(|entries| entries.iter().all(has)))
     }
 }

@@ -35,6 +35,7 @@ impl Builder {
         let zone = self.zone(&spec.time_zone);
         let is_known = !spec.algorithm.unreadable && (zone.is_some() || spec.time_zone.is_missing());
         limit.window = Window::new(limit.window.unit(), limit.window.multiplier(), zone.filter(|_| !is_bucket));
+        self.set_retention(spec, limit);
         is_known
     }
 
@@ -47,11 +48,23 @@ impl Builder {
         } else if spec.burst.is_set() && matches!(spec.requests_per_unit.value, Some(Count(0))) {
             self.warn(spec.burst.place, "burst does nothing at a rate of 0, which refuses every call");
         }
+        if spec.retain.is_set() && limit.retain.is_none() {
+            self.warn(spec.retain.place, "retain does nothing here: it needs a fixed_window of a day or more");
+        }
         if spec.time_zone.is_set() && is_bucket {
             self.warn(spec.time_zone.place, "time_zone does nothing on a bucket, which has no calendar");
         } else if spec.time_zone.is_set() && limit.window.unit() < Unit::Day {
             self.warn(spec.time_zone.place, "time_zone does nothing with a unit shorter than a day");
         }
+    }
+
+    fn set_retention(&mut self, spec: &LimitSpec, limit: &mut Limit) {
+        let time = spec.retain.value.map(|time| time.0);
+        if time.is_some_and(|time| time < Window::from(Unit::Hour).period()) {
+            self.error(spec.retain.place, "retain must be an hour or more; m is minutes, so write months in days");
+        }
+        let is_long = limit.window.period() >= Window::from(Unit::Day).period();
+        limit.retain = time.filter(|_| limit.algorithm == Algorithm::FixedWindow && is_long);
     }
 
     fn zone(&mut self, field: &Field<Text>) -> Option<Zone> {

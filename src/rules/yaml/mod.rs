@@ -175,6 +175,16 @@ impl Read for crate::limit::Percent {
     }
 }
 
+impl Read for super::spec::Time {
+    fn read(node: Node<'_>, _: &mut Reader<'_>) -> Result<Option<Self>, String> {
+        let span = node.scalar().unwrap_or_default().trim().to_ascii_lowercase().parse::<jiff::Span>().ok();
+        let time = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
+        let time = time.filter(|time| time.as_micros() > 0 && time.as_hours() <= 100 * 365 * 24);
+        let expected = || node.expected("a time above 0 in s, m, h, d or w, such as 15m or 45d");
+        Ok(Some(Self(time.ok_or_else(expected)?.as_micros() as u64)))
+    }
+}
+
 impl<K: Keyword> Read for Word<K> {
     fn read(node: Node<'_>, _: &mut Reader<'_>) -> Result<Option<Self>, String> {
         let text = node.scalar().unwrap_or_default();

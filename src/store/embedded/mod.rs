@@ -1,5 +1,6 @@
 //! The store inside the process: the same scripts, over a bounded map.
 
+mod dump;
 mod lua;
 
 use std::{
@@ -102,15 +103,15 @@ impl Embedded {
 
     /// About `count` keys from a cursor, which starts at 0, and the next cursor unless these were the last.
     pub fn scan(&self, cursor: u64, count: usize) -> (Vec<Bytes>, Option<u64>) {
-        let (mut home, mut from) = ((cursor >> 32) as usize, cursor as u32 as usize);
+        let (mut home, mut from) = ((cursor >> 32) as usize, cursor as u32);
         let mut keys = Vec::new();
         let now = self.clock.now();
         while let Some(shard) = self.counters.shards.get(home) {
-            let (shard, wanted) = (shard.lock(), count - keys.len());
-            let live = shard.iter_from(from).take(wanted).filter(|(_, entry)| entry.expires > now);
-            keys.extend(live.map(|(key, _)| Bytes::copy_from_slice(key)));
-            if from + wanted < shard.len() {
-                return (keys, Some((home as u64) << 32 | (from + wanted) as u64));
+            let shard = shard.lock();
+            let (page, next) = shard.page(from, count.saturating_sub(keys.len()));
+            keys.extend(page.filter(|(_, entry)| entry.expires > now).map(|(key, _)| Bytes::copy_from_slice(key)));
+            if let Some(next) = next {
+                return (keys, Some((home as u64) << 32 | u64::from(next)));
             }
             (home, from) = (home + 1, 0);
         }
