@@ -1,56 +1,59 @@
 //! Rule files on disk. A folder is read as Kubernetes mounts one: symlinks are followed and dot entries skipped.
 
 use std::{
-    fs,
-    io::{self, Read},
+    collections::HashSet,
+    fs, io, mem,
     path::{Path, PathBuf},
 };
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use super::{
+    Builder, Problems, Rules,
+    text_file::{MAX_BYTES, Unreadable, read_bytes},
+};
+pub use super::{network_lists::ListFiles, text_file::File};
 
-use super::{Builder, Problems, Rules};
-
-/// The most text in all rule files together.
-pub const MAX_BYTES: usize = 32 << 20;
 const MAX_ENTRIES: usize = 10_000;
 const MAX_FOLDER_DEPTH: usize = 8;
 const BACKUP_ENDINGS: [&str; 8] = ["~", "#", ".bak", ".orig", ".rej", ".swp", ".swo", ".tmp"];
 
-/// A file's text, or why it could not be read.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct File {
-    path: PathBuf,
-    text: Result<String, Unreadable>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Unreadable {
-    line: Option<u32>,
-    cause: String,
-    /// The system failed, which it may stop doing.
-    may_pass: bool,
-}
-
-impl From<io::Error> for Unreadable {
-    fn from(error: io::Error) -> Self {
-        Self { line: None, cause: format!("cannot be read: {error}"), may_pass: error.raw_os_error().is_some() }
-    }
-}
-
 /// Loads the paths as one set of rules. A folder stands for every file in it and the folders inside it.
 pub fn load(paths: &[impl AsRef<Path>], overlay: Option<&Path>, merge_domains: bool) -> Result<Rules, Problems> {
-    let mut builder = Builder::new(merge_domains);
-    overlay.into_iter().for_each(|path| File::read(path).add_as_overlay(&mut builder));
-    paths.iter().map(AsRef::as_ref).for_each(|path| add_all(path, &read_all(path), &mut builder));
-    builder.finish()
+    let overlay = overlay.map(File::read);
+    let found: Vec<_> = paths.iter().map(|path| (path.as_ref(), read_all(path.as_ref()))).collect();
+    let found: Vec<_> = found.iter().map(|(path, files)| (*path, &files[..])).collect();
+    build(&found, overlay.as_ref(), merge_domains, &mut ListFiles::new())
 }
 
-/// Adds the files that were read from `path`.
-pub fn add_all(path: &Path, files: &[File], builder: &mut Builder) {
-    if files.is_empty() {
-        builder.add_warning(&path.display().to_string(), "the folder has no rule files, so nothing is limited");
+/// Builds rules of the files that were read from each path. A `cidr_file` is taken from `lists` if it is there, and
+/// `lists` is left with those that the rules name.
+pub fn build(
+    found: &[(&Path, &[File])],
+    overlay: Option<&File>,
+    merge_domains: bool,
+    lists: &mut ListFiles,
+) -> Result<Rules, Problems> {
+    let add_all = |is_list: &dyn Fn(&File) -> bool| {
+        let mut builder = Builder::new(merge_domains);
+        builder.lists.known.clone_from(lists);
+        overlay.into_iter().for_each(|file| file.add_as_overlay(&mut builder));
+        for (path, files) in found {
+            if files.is_empty() {
+                builder.add_warning(&path.display().to_string(), "the folder has no rule files, so nothing is limited");
+            }
+            files.iter().filter(|file| !is_list(file)).for_each(|file| file.add(&mut builder, Builder::add_yaml));
+        }
+        builder
+    };
+    // A list may lie among the rule files, as in one ConfigMap. Only the rules tell which files those are.
+    let mut builder = add_all(&|_| false);
+    let named: HashSet<_> = builder.lists.named.keys().filter_map(|path| path.canonicalize().ok()).collect();
+    let is_list = |file: &File| file.path.canonicalize().is_ok_and(|path| named.contains(&path));
+    if !named.is_empty() && found.iter().flat_map(|(_, files)| *files).any(is_list) {
+        drop(builder);
+        builder = add_all(&is_list);
     }
-    files.iter().for_each(|file| file.add(builder, Builder::add_yaml));
+    *lists = mem::take(&mut builder.lists.named);
+    builder.finish()
 }
 
 /// Reads the files that [`list`] finds, up to the first one past the limit of size.
@@ -118,44 +121,7 @@ fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(children)
 }
 
-/// Drops a byte order mark, and turns UTF-16 that has one into UTF-8.
-fn read_bytes(path: &Path, most: usize) -> io::Result<Vec<u8>> {
-    let reader = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(fs::File::open(path)?);
-    let mut bytes = Vec::new();
-    if reader.take(most as u64 + 1).read_to_end(&mut bytes)? > most {
-        let cause = format!("the rules come to more than {} MiB", MAX_BYTES >> 20);
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
-    }
-    bytes.shrink_to_fit();
-    Ok(bytes)
-}
-
 impl File {
-    pub fn read(path: &Path) -> Self {
-        Self::new(path, read_bytes(path, MAX_BYTES))
-    }
-
-    fn new(path: &Path, bytes: io::Result<Vec<u8>>) -> Self {
-        let text = bytes.map_err(Unreadable::from).and_then(|bytes| {
-            String::from_utf8(bytes).map_err(|error| {
-                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                let line = Some(1 + memchr::memchr_iter(b'\n', valid).count() as u32);
-                Unreadable {
-                    line,
-                    cause: "the text is not UTF-8; save the file in that encoding".into(),
-                    may_pass: false,
-                }
-            })
-        });
-        Self { path: path.to_owned(), text }
-    }
-
-    /// Whether the system failed to read the file, and would now. It costs one byte's read to tell.
-    pub fn has_recovered(&self) -> bool {
-        matches!(self.text, Err(Unreadable { may_pass: true, .. }))
-            && fs::File::open(&self.path).and_then(|mut file| file.read(&mut [0])).is_ok()
-    }
-
     pub fn add_as_overlay(&self, builder: &mut Builder) {
         self.add(builder, Builder::add_overlay);
     }

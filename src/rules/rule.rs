@@ -50,6 +50,8 @@ pub enum Selector {
     Wildcard(Box<str>),
     Regex(Box<str>),
     Cidr(Box<str>),
+    /// The list's path.
+    CidrFile(Box<str>),
 }
 
 #[derive(Clone, Debug)]
@@ -90,7 +92,9 @@ impl Selector {
     pub fn text(&self) -> Option<&str> {
         match self {
             Self::Any => None,
-            Self::Exact(text) | Self::Wildcard(text) | Self::Regex(text) | Self::Cidr(text) => Some(text),
+            Self::Exact(text) | Self::Wildcard(text) | Self::Regex(text) | Self::Cidr(text) | Self::CidrFile(text) => {
+                Some(text)
+            }
         }
     }
 }
@@ -102,7 +106,7 @@ impl Level {
             Selector::Any => None,
             Selector::Exact(value) => Some(mask::text(&self.key, value)),
             Selector::Wildcard(pattern) | Selector::Regex(pattern) => Some(mask::pattern(&self.key, pattern)),
-            Selector::Cidr(networks) => Some(Cow::Borrowed(networks)),
+            Selector::Cidr(name) | Selector::CidrFile(name) => Some(Cow::Borrowed(name)),
         }
     }
 
@@ -113,6 +117,7 @@ impl Level {
             Selector::Exact(_) | Selector::Wildcard(_) => format!("{key}={text}"),
             Selector::Regex(_) => format!("{key}=regex({text})"),
             Selector::Cidr(_) => format!("{key}=cidr({text})"),
+            Selector::CidrFile(_) => format!("{key}=cidr_file({text})"),
         }
     }
 }

@@ -121,6 +121,8 @@ section! {
         value: Text,
         /// Networks, one of which must hold the value. The longest match among siblings wins.
         cidr: Networks,
+        /// As cidr, from a file with one network a line, which is reloaded. A relative path starts at this file's folder.
+        cidr_file: Text,
         /// A regular expression that must match the whole value.
         regex: Text,
         /// Counts IPv4 addresses by their network of this many bits.

@@ -163,6 +163,10 @@ impl Tree {
         }
     }
 
+    pub fn patterns(&mut self, branch: usize) -> &mut Patterns {
+        self.branches[branch].patterns.get_or_insert_default()
+    }
+
     /// Notes, on the way down to this node, that its rule can refuse calls.
     pub fn mark_enforced(&mut self, mut node: NodeId) {
         while let Node { parent: Some(parent), level, .. } = &self.nodes[node] {

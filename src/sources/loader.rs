@@ -1,4 +1,4 @@
-//! Turns the latest files or resources, and the overlay, into the rules in force.
+//! Turns the latest files or resources, the overlay and the lists of networks into the rules in force.
 
 use std::{
     path::{Path, PathBuf},
@@ -18,7 +18,7 @@ use super::{
 use crate::{
     rules::{
         Builder, Current, Problems, Rules,
-        files::{self, File},
+        files::{self, File, ListFiles},
     },
     telemetry,
 };
@@ -43,18 +43,37 @@ struct Inputs {
     /// `None` until a control plane has sent something.
     rules: Option<Arc<Input>>,
     overlay: Option<Arc<File>>,
+    lists: ListFiles,
 }
 
 impl Inputs {
-    fn build(&self, merge_domains: bool) -> Result<Rules, Problems> {
-        let mut builder = Builder::new(merge_domains);
-        self.overlay.iter().for_each(|file| file.add_as_overlay(&mut builder));
+    /// Leaves `lists` with those that the rules name, and reads any that it lacked.
+    fn build(&mut self, merge_domains: bool) -> Result<Rules, Problems> {
+        let overlay = self.overlay.as_deref();
         match self.rules.as_deref() {
-            Some(Input::Files(path, files)) => files::add_all(path, files, &mut builder),
-            Some(Input::Resources(resources)) => resources.add_to(&mut builder),
-            None => {}
+            Some(Input::Files(path, found)) => files::build(&[(path, found)], overlay, merge_domains, &mut self.lists),
+            Some(Input::Resources(resources)) => {
+                let mut builder = Builder::new(merge_domains);
+                overlay.into_iter().for_each(|file| file.add_as_overlay(&mut builder));
+                resources.add_to(&mut builder);
+                builder.finish()
+            }
+            None => files::build(&[], overlay, merge_domains, &mut self.lists),
         }
-        builder.finish()
+    }
+
+    /// Each way to take some of these inputs and leave the others as in `old`, with new rules first.
+    fn mixtures(&self, old: &Self) -> Vec<Self> {
+        let mut mixtures = vec![old.clone(), self.clone()];
+        for kept in 1..7 {
+            let from = |bit: u8| if kept & bit == 0 { self } else { old };
+            let mixture =
+                Self { rules: from(4).rules.clone(), overlay: from(2).overlay.clone(), lists: from(1).lists.clone() };
+            if !mixtures.contains(&mixture) {
+                mixtures.push(mixture);
+            }
+        }
+        mixtures.split_off(2)
     }
 }
 
@@ -64,6 +83,7 @@ pub struct Loader {
     status: watch::Sender<Status>,
     rules_watch: Option<Watch>,
     overlay_watch: Option<Watch>,
+    lists_watch: Option<Watch>,
     latest: Inputs,
     in_force: Inputs,
     /// Replaced rules, held until no call uses them, so that no call has to free them.
@@ -81,13 +101,17 @@ impl Loader {
             merge_domains: config.merge_domains,
             current,
             status,
-            rules_watch: path.map(Watch::new),
-            overlay_watch: overlay.map(Watch::new),
-            latest: Inputs { rules: path.map(read_rules), overlay: overlay.map(read_overlay) },
+            rules_watch: path.map(|path| Watch::new([path])),
+            overlay_watch: overlay.map(|path| Watch::new([path])),
+            lists_watch: None,
+            latest: Inputs::default(),
             in_force: Inputs::default(),
             retired: Vec::new(),
         };
-        loader.install(loader.latest.build(loader.merge_domains)?, loader.latest.clone());
+        let mut inputs =
+            Inputs { rules: path.map(read_rules), overlay: overlay.map(read_overlay), ..Inputs::default() };
+        loader.enforce(&mut inputs)?;
+        loader.follow(inputs);
         Ok(loader)
     }
 
@@ -126,27 +150,33 @@ impl Loader {
         if self.latest.overlay.as_deref().is_some_and(File::has_recovered) {
             self.overlay_watch.iter_mut().for_each(Watch::retry);
         }
-        let rules = self.rules_watch.as_mut().and_then(|watch| watch.look(read_rules));
-        let overlay = self.overlay_watch.as_mut().and_then(|watch| watch.look(read_overlay));
-        if rules.is_none() && overlay.is_none() {
+        if self.latest.lists.values().any(|list| list.has_recovered()) {
+            self.lists_watch.iter_mut().for_each(Watch::retry);
+        }
+        let rules = self.rules_watch.as_mut().and_then(|watch| watch.look(|paths| read_rules(&paths[0])));
+        let overlay = self.overlay_watch.as_mut().and_then(|watch| watch.look(|paths| read_overlay(&paths[0])));
+        let lists = self.lists_watch.as_mut().and_then(|watch| watch.look(read_lists));
+        if rules.is_none() && overlay.is_none() && lists.is_none() {
             return;
         }
-        let latest = self.latest.clone();
-        self.reload(Inputs { rules: rules.or(latest.rules), overlay: overlay.or(latest.overlay) });
+        let old = self.latest.clone();
+        self.reload(Inputs {
+            rules: rules.or(old.rules),
+            overlay: overlay.or(old.overlay),
+            lists: lists.unwrap_or(old.lists),
+        });
     }
 
     fn reload(&mut self, inputs: Inputs) {
         if inputs == self.latest {
             return;
         }
-        self.latest = inputs.clone();
-        let Err(problems) = self.enforce(inputs) else { return };
-        // A bad overlay does not hold back good rules, nor bad rules a good overlay.
-        let (latest, in_force) = (self.latest.clone(), self.in_force.clone());
-        if latest.rules != in_force.rules && latest.overlay != in_force.overlay {
-            let rules_alone = self.enforce(Inputs { rules: latest.rules, overlay: in_force.overlay });
-            let _ = rules_alone.or_else(|_| self.enforce(Inputs { rules: in_force.rules, overlay: latest.overlay }));
-        }
+        let mut tried = inputs.clone();
+        let Err(problems) = self.enforce(&mut tried) else { return self.follow(tried) };
+        // A mistake in the rules, the overlay or a list does not hold back a good change to the others.
+        let _ = inputs.mixtures(&self.in_force).iter_mut().any(|mixture| self.enforce(mixture).is_ok());
+        tried.lists.extend(inputs.lists.into_iter().filter(|(path, _)| self.in_force.lists.contains_key(path)));
+        self.follow(tried);
         for problem in problems.errors().take(MAX_LOGGED) {
             tracing::error!("{problem}");
         }
@@ -155,18 +185,23 @@ impl Loader {
     }
 
     /// Builds rules from the inputs and, if they have no mistake, puts them in force.
-    fn enforce(&mut self, inputs: Inputs) -> Result<(), Problems> {
-        self.install(inputs.build(self.merge_domains)?, inputs);
-        Ok(())
-    }
-
-    fn install(&mut self, rules: Rules, inputs: Inputs) {
-        self.in_force = inputs;
+    fn enforce(&mut self, inputs: &mut Inputs) -> Result<(), Problems> {
+        let rules = inputs.build(self.merge_domains)?;
+        self.in_force = inputs.clone();
         if self.in_force.rules.is_some() {
             let rules = Arc::new(rules);
             self.retired.extend(self.current.swap(Some(rules.clone())));
             self.announce(&rules);
         }
+        Ok(())
+    }
+
+    /// Takes these as the latest inputs, and watches their lists.
+    fn follow(&mut self, inputs: Inputs) {
+        if !inputs.lists.keys().eq(self.latest.lists.keys()) {
+            self.lists_watch = (!inputs.lists.is_empty()).then(|| Watch::new(inputs.lists.keys()));
+        }
+        self.latest = inputs;
     }
 
     fn announce(&self, loaded: &Rules) {
@@ -197,4 +232,8 @@ fn read_rules(path: &Path) -> Arc<Input> {
 
 fn read_overlay(path: &Path) -> Arc<File> {
     Arc::new(File::read(path))
+}
+
+fn read_lists(paths: &[PathBuf]) -> ListFiles {
+    paths.iter().map(|path| (path.clone(), Arc::new(File::read_regular(path)))).collect()
 }

@@ -18,7 +18,7 @@ const QUIET_LOOKS: u32 = 2;
 type Stamp = Vec<(PathBuf, Result<(u64, u64, u64, i64, i64), io::ErrorKind>)>;
 
 pub struct Watch {
-    path: PathBuf,
+    paths: Vec<PathBuf>,
     seen: Stamp,
     /// How many looks have found `seen` again; `None` once it has been read.
     quiet: Option<u32>,
@@ -28,21 +28,22 @@ pub struct Watch {
 impl Watch {
     /// Create it before the first read. The files are read once more when they have been quiet, which catches a write
     /// within the same tick of a coarse file clock.
-    pub fn new(path: &Path) -> Self {
-        let mut watch = Self { path: path.to_owned(), seen: Stamp::new(), quiet: Some(0), writers: Writers::default() };
+    pub fn new(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
+        let paths = paths.into_iter().map(|path| path.as_ref().to_owned()).collect();
+        let mut watch = Self { paths, seen: Stamp::new(), quiet: Some(0), writers: Writers::default() };
         watch.has_changed();
         watch
     }
 
     /// Reads the files if they have changed and come to rest. A read during which they changed again is dropped, so
     /// the result never mixes two versions.
-    pub fn look<T>(&mut self, read: impl FnOnce(&Path) -> T) -> Option<T> {
+    pub fn look<T>(&mut self, read: impl FnOnce(&[PathBuf]) -> T) -> Option<T> {
         if self.has_changed() || self.quiet.is_none() || self.writers.are_busy() {
             return None;
         }
         self.quiet = self.quiet.map(|looks| looks + 1);
         self.quiet.take_if(|looks| *looks >= QUIET_LOOKS)?;
-        let contents = read(&self.path);
+        let contents = read(&self.paths);
         (!self.has_changed()).then_some(contents)
     }
 
@@ -52,7 +53,7 @@ impl Watch {
     }
 
     fn has_changed(&mut self) -> bool {
-        let now = stamp(&self.path);
+        let now = self.paths.iter().flat_map(|path| stamp(path)).collect();
         let changed = now != self.seen;
         if changed {
             (self.seen, self.quiet) = (now, Some(0));
@@ -80,8 +81,8 @@ mod tests {
     fn a_file_is_read_only_once_its_writer_has_stopped() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("rules");
-        let read = |path: &Path| fs::read_to_string(path).unwrap();
-        let mut watch = Watch::new(&path);
+        let read = |_: &[PathBuf]| fs::read_to_string(&path).unwrap();
+        let mut watch = Watch::new([&path]);
         for part in ["a", "ab", "abc"] {
             fs::write(&path, part).unwrap();
             assert_eq!([watch.look(read), watch.look(read)], [None, None]);
@@ -96,8 +97,8 @@ mod tests {
         use std::io::Write;
 
         let file = tempfile::NamedTempFile::new().unwrap();
-        let mut watch = Watch::new(file.path());
-        let mut look = || (0..5).find_map(|_| watch.look(|path| fs::read_to_string(path).unwrap()));
+        let mut watch = Watch::new([&file]);
+        let mut look = || (0..5).find_map(|_| watch.look(|_| fs::read_to_string(&file).unwrap()));
         let mut writer = fs::File::create(&file).unwrap();
         for part in ["limit: 1", "00"] {
             writer.write_all(part.as_bytes()).unwrap();
@@ -110,9 +111,9 @@ mod tests {
     #[test]
     fn a_read_that_overlaps_a_write_is_repeated() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let mut watch = Watch::new(file.path());
-        assert!((0..QUIET_LOOKS).all(|_| watch.look(|path| fs::write(path, "new").unwrap()).is_none()));
-        let contents = (0..QUIET_LOOKS).find_map(|_| watch.look(|path| fs::read_to_string(path).unwrap()));
+        let mut watch = Watch::new([&file]);
+        assert!((0..QUIET_LOOKS).all(|_| watch.look(|_| fs::write(&file, "new").unwrap()).is_none()));
+        let contents = (0..QUIET_LOOKS).find_map(|_| watch.look(|_| fs::read_to_string(&file).unwrap()));
         assert_eq!(contents.as_deref(), Some("new"));
     }
 }

@@ -20,6 +20,8 @@ fn every_rule_example_loads() {
             let mut builder = Builder::new(false);
             match top_level.find(&example).map(|key| key.as_str()) {
                 Some("overlay:") => builder.add_overlay(&page.name, &example),
+                // Its list is not among the pages. The recipe's own test loads it.
+                Some(_) if example.contains("cidr_file:") => continue,
                 Some(_) => builder.add_yaml(&page.name, &example),
                 None => continue,
             }

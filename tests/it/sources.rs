@@ -3,6 +3,7 @@
 pub mod control_plane;
 mod cost;
 mod files;
+mod lists;
 mod xds;
 
 use crate::support::{Request, Server, eventually};

@@ -6,12 +6,11 @@ use ipnet::IpNet;
 
 use super::state::Builder;
 use crate::rules::{
-    Budget, Level, Selector, Severity,
-    address::{self, Prefixes},
-    patterns::{NodeId, Patterns},
+    Budget, Level, Selector, Severity, address,
+    patterns::NodeId,
     problem::{Place, quote},
     regex::Regex,
-    spec::{Count, DescriptorSpec, Field, Networks},
+    spec::DescriptorSpec,
     tree::Node,
     wildcard::Wildcard,
 };
@@ -30,7 +29,7 @@ impl Builder {
             (Some(value), _) => Selector::Exact(value.into()),
             (None, Some(regex)) => Selector::Regex(regex.into()),
             (None, None) if spec.cidr.is_set() => Selector::Cidr(address::name(&networks).into()),
-            (None, None) => Selector::Any,
+            (None, None) => spec.cidr_file.text().map_or(Selector::Any, |path| Selector::CidrFile(path.into())),
         };
         let level = Arc::new(Level {
             key: spec.key.text().unwrap_or_default().into(),
@@ -63,61 +62,26 @@ impl Builder {
         if level.key.contains('*') && !is_route_name(spec) {
             self.warn(spec.key.place, "a * in a key matches only a *; wildcards belong in the value");
         }
-        if [spec.value.is_set(), spec.regex.is_set(), spec.cidr.is_set()].iter().filter(|set| **set).count() > 1 {
-            self.error(spec.place, "a descriptor takes only one of value, regex and cidr");
+        let selectors = [spec.value.is_set(), spec.regex.is_set(), spec.cidr.is_set(), spec.cidr_file.is_set()];
+        if selectors.iter().filter(|set| **set).count() > 1 {
+            self.error(spec.place, "a descriptor takes only one of value, regex, cidr and cidr_file");
         }
         // A template whose list came out empty must not turn a rule for a few into a rule for everyone.
-        for (name, blank, place) in
-            [("cidr", spec.cidr.is_blank(), spec.cidr.place), ("regex", spec.regex.is_blank(), spec.regex.place)]
-        {
+        for (name, blank, place) in [
+            ("cidr", spec.cidr.is_blank(), spec.cidr.place),
+            ("cidr_file", spec.cidr_file.is_blank(), spec.cidr_file.place),
+            ("regex", spec.regex.is_blank(), spec.regex.place),
+        ] {
             if blank && level.selector == Selector::Any {
                 self.error(place, format_args!("{name} is empty; fill it in, or remove it to match every value"));
             }
         }
-        let readable = !(spec.value.unreadable || spec.regex.unreadable || spec.cidr.unreadable);
+        let readable =
+            !(spec.value.unreadable || spec.regex.unreadable || spec.cidr.unreadable || spec.cidr_file.unreadable);
         if readable && level.share_threshold && matches!(level.selector, Selector::Any | Selector::Exact(_)) {
             self.error(spec.share_threshold.place, "share_threshold needs a value with a *, a regex or a cidr");
         }
         readable && spec.key.is_set()
-    }
-
-    fn networks(&mut self, field: &Field<Networks>) -> Vec<(Place, IpNet)> {
-        let Some(Networks(texts)) = &field.value else { return Vec::new() };
-        if texts.is_empty() {
-            self.warn(field.place, "this descriptor can never match: its cidr list is empty");
-        }
-        let mut networks = Vec::with_capacity(texts.len());
-        for (place, text) in texts {
-            let Some(written) = address::parse_network(&text.0) else {
-                self.error(*place, format_args!("cidr: {} is not a network such as 10.0.0.0/8", quote(&text.0)));
-                continue;
-            };
-            let network = written.trunc();
-            if network != written {
-                self.warn(*place, format_args!("cidr: {written} has bits set past its prefix, and means {network}"));
-            }
-            networks.push((*place, network));
-        }
-        networks
-    }
-
-    fn prefixes(&mut self, spec: &DescriptorSpec, level: &Level) -> Option<Prefixes> {
-        let mut bits = |name, field: &Field<Count>, most: u8| {
-            let Count(bits) = field.value?;
-            if bits > most.into() {
-                self.error(field.place, format_args!("{name} is {bits}; the most is {most}"));
-            } else if level.share_threshold || matches!(level.selector, Selector::Exact(_)) {
-                self.warn(field.place, format_args!("{name} does nothing: this descriptor has a single counter"));
-            }
-            Some(bits.min(most.into()) as u8)
-        };
-        let (v4, v6) = (bits("ipv4_prefix", &spec.ipv4_prefix, 32), bits("ipv6_prefix", &spec.ipv6_prefix, 128));
-        let by_address = match level.selector {
-            Selector::Cidr(_) => true,
-            Selector::Exact(_) => false,
-            _ => v4.or(v6).is_some(),
-        };
-        by_address.then(|| Prefixes { v4: v4.unwrap_or(32), v6: v6.unwrap_or(128) })
     }
 
     /// Makes the node reachable from its parent, unless a sibling already matches the same.
@@ -138,13 +102,17 @@ impl Builder {
                 branch.has_values = true;
                 let first = *self.tree.values.entry((index, value.as_bytes().into())).or_insert(node);
                 if first == node && matches!(level.selector, Selector::Wildcard(_)) {
-                    self.patterns(index).wildcards.push(Wildcard::new(&**value), node);
+                    self.tree.patterns(index).wildcards.push(Wildcard::new(&**value), node);
                 }
                 first
             }
             Selector::Regex(pattern) => self.link_regex(index, node, pattern, spec.regex.place),
             Selector::Cidr(_) => {
                 networks.for_each(|(place, network)| self.link_network(index, node, network, place));
+                node
+            }
+            Selector::CidrFile(path) => {
+                self.link_list(index, node, path, spec.cidr_file.place);
                 node
             }
         };
@@ -163,7 +131,7 @@ impl Builder {
         let first = *self.regex_nodes.entry((branch, pattern.into())).or_insert(node);
         match Regex::compile(pattern) {
             Ok((regex, outlines)) => {
-                let patterns = self.patterns(branch);
+                let patterns = self.tree.patterns(branch);
                 outlines.into_iter().for_each(|outline| patterns.outlines.push(outline, patterns.regexes.len()));
                 patterns.regexes.push((regex, node));
             }
@@ -173,18 +141,6 @@ impl Builder {
             }
         }
         first
-    }
-
-    fn link_network(&mut self, branch: usize, node: NodeId, network: IpNet, place: Place) {
-        let networks = self.patterns(branch).networks.get_or_insert_default();
-        if let Some(other) = networks.insert(network, node).filter(|other| *other != node) {
-            let other = self.describe(other);
-            self.error(place, format_args!("cidr: {network} is a duplicate of one in the sibling at {other}"));
-        }
-    }
-
-    fn patterns(&mut self, branch: usize) -> &mut Patterns {
-        self.tree.branches[branch].patterns.get_or_insert_default()
     }
 
     /// Indexes the patterns under each key, and warns of siblings that a wildcard leaves nothing to match.

@@ -2,11 +2,12 @@
 
 mod levels;
 mod limits;
+mod networks;
 mod options;
 mod overlay;
 mod state;
 
-use std::{collections::HashSet, fmt, mem, sync::Arc};
+use std::{collections::HashSet, fmt, mem, path::Path, sync::Arc};
 
 pub use self::state::Builder;
 use super::{
@@ -37,6 +38,7 @@ impl Builder {
     /// Adds each document of a rule file.
     pub fn add_yaml(&mut self, name: &str, text: &str) {
         self.file = self.report.add_file(name);
+        self.folder = Path::new(name).parent().map(Path::to_owned).unwrap_or_default();
         for spec in yaml::read(text, self.file, &mut self.report) {
             self.domain(spec);
         }

@@ -1,8 +1,9 @@
 //! What has been built so far, and how a problem with it is reported.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, path::PathBuf, sync::Arc};
 
 use crate::rules::{
+    network_lists::NetworkLists,
     patterns::NodeId,
     problem::{Place, Report, Severity},
     rule::{Level, path_text},
@@ -16,6 +17,11 @@ use crate::rules::{
 pub struct Builder {
     pub(super) merge_domains: bool,
     pub(super) overlay: Vec<Patch>,
+    pub(in crate::rules) lists: NetworkLists,
+    /// How many networks the rules have taken from lists.
+    pub(super) listed: usize,
+    /// What a relative `cidr_file` starts from: the folder of the file now being read.
+    pub(super) folder: PathBuf,
     pub(super) report: Report,
     pub(super) tree: Tree,
     pub(super) roots: Map<Arc<str>, NodeId>,

@@ -92,6 +92,29 @@ async fn logins_are_limited_with_redis_and_without() {
 }
 
 #[tokio::test]
+async fn a_feeds_addresses_are_refused_and_a_failed_download_changes_nothing() {
+    const HEADING: &str = "A block list from a feed";
+    let builder = server(HEADING);
+    let folder = builder.folder().to_owned();
+    fs::write(folder.join("blocked.txt"), "").unwrap();
+    let server = builder.start().await;
+    let envoy = envoy(HEADING, &server).await;
+    let status = async |address| envoy.get("/", &[("x-forwarded-for", address)]).await.status;
+    assert_eq!(status("198.51.100.7").await, 200);
+
+    let download = |url: String| {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &recipe(HEADING, "sh")[0]]).current_dir(&folder).env("FEED_URL", url).env("no_proxy", "*");
+        shell.output().unwrap().status.success()
+    };
+    fs::write(folder.join("feed"), "; A feed\n198.51.100.0/24 ; SBL1\n").unwrap();
+    assert!(download(format!("file://{}/feed", folder.display())));
+    assert!(!download(server.http_url("/no-such-feed")));
+    server.wait_until("the new list", async || server.logged("loaded the rules") == 2).await;
+    assert_eq!([status("198.51.100.7").await, status("198.51.101.7").await], [429, 200]);
+}
+
+#[tokio::test]
 async fn reported_tokens_exhaust_a_tenants_budget() {
     let (server, envoy) = start("LLM token budgets").await;
     // The upstream answers with the request's headers.
