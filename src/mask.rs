@@ -1,10 +1,11 @@
 //! Keeps credentials out of logs, traces, metric names and the admin port.
 //!
 //! Wherever an entry's value is shown, it goes through this module first. A secret is replaced by its
-//! [`Fingerprint`]. Matching and the store's keys use the value itself.
+//! [`Fingerprint`]. Matching and the store's keys use the value itself, unless a rule calls it `sensitive`.
 
-use std::{borrow::Cow, fmt, sync::LazyLock};
+use std::{borrow::Cow, collections::BTreeSet, fmt, sync::LazyLock};
 
+use parking_lot::RwLock;
 use regex::bytes::Regex;
 use sha2::{Digest, Sha256};
 
@@ -19,8 +20,24 @@ pub const LONGEST_STORED: usize = 128;
 /// A wildcard or a regex with this many letters and digits in a row may spell out a credential.
 const SHORTEST_CREDENTIAL: usize = 12;
 
-/// Whether the key is a usual name for a credential, or the value is that of an `Authorization` header. A mask
-/// is no secret, so to mask twice is to mask once.
+/// The keys that any rule has called `sensitive`. They are kept for the whole process, and not with the rules, because a
+/// value is as secret in a call that fails, matches nothing or names the wrong domain, or in what was counted before a
+/// reload.
+static SENSITIVE: RwLock<BTreeSet<Vec<u8>>> = RwLock::new(BTreeSet::new());
+
+/// Masks this key's values from now on.
+pub fn mark_sensitive(key: &str) {
+    if !is_sensitive(key.as_bytes()) {
+        SENSITIVE.write().insert(key.into());
+    }
+}
+
+fn is_sensitive(key: &[u8]) -> bool {
+    SENSITIVE.read().contains(key)
+}
+
+/// Whether the key is sensitive or a usual name for a credential, or the value is that of an `Authorization` header. A
+/// mask is no secret, so to mask twice is to mask once.
 pub fn is_secret(key: &[u8], value: &[u8]) -> bool {
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
         let alone = "authori[sz]ation|auth|bearer|token|jwt|secret|credentials?|pass(word|wd|phrase)|cookies?|session";
@@ -31,7 +48,7 @@ pub fn is_secret(key: &[u8], value: &[u8]) -> bool {
         |scheme: &str| value.get(..scheme.len()).is_some_and(|it| it.eq_ignore_ascii_case(scheme.as_bytes()));
     !value.is_empty()
         && Fingerprint::parse(value).is_none()
-        && (has_scheme("Bearer ") || has_scheme("Basic ") || NAME.is_match(key))
+        && (has_scheme("Bearer ") || has_scheme("Basic ") || NAME.is_match(key) || is_sensitive(key))
 }
 
 /// An entry's value as it may be shown.
@@ -47,10 +64,12 @@ pub fn text<'v>(key: &str, value: &'v str) -> Cow<'v, str> {
     }
 }
 
-/// As [`text`], for a wildcard or a regex. One such as `Bearer *` or `sk_test_*` gives nothing away, and stays.
+/// As [`text`], for a wildcard or a regex. One such as `Bearer *` or `sk_test_*` gives nothing away, and stays,
+/// unless its key is sensitive.
 pub fn pattern<'p>(key: &str, pattern: &'p str) -> Cow<'p, str> {
     let mut words = pattern.split(|c: char| !(c.is_ascii_alphanumeric() || "-_+/=".contains(c)));
-    if words.any(|word| word.len() >= SHORTEST_CREDENTIAL) { text(key, pattern) } else { pattern.into() }
+    let may_tell = is_sensitive(key.as_bytes()) || words.any(|word| word.len() >= SHORTEST_CREDENTIAL);
+    if may_tell { text(key, pattern) } else { pattern.into() }
 }
 
 pub fn entry(entry: &Entry) -> Entry {
@@ -84,6 +103,11 @@ impl Fingerprint {
         Self { of_value: start(""), in_store: (value.len() > LONGEST_STORED).then(|| start("=")) }
     }
 
+    /// From a value's whole SHA-256, which does not tell the second half of a long value's mask.
+    pub fn of_digest(digest: &[u8; 32]) -> Self {
+        Self { of_value: u64::from_be_bytes(*digest.first_chunk().expect("a hash has 32 bytes")), in_store: None }
+    }
+
     /// Reads a mask as any output spells it.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let digits = str::from_utf8(text).ok()?.strip_prefix(MARK)?.strip_prefix([':', '_'])?;
@@ -100,7 +124,7 @@ impl Fingerprint {
     /// Whether a store's key that has this hash, in hex, in the place of a value is the secret's.
     pub fn is_stored_as(&self, hash: &[u8]) -> bool {
         let start = hash.get(..16).and_then(|digits| hex(str::from_utf8(digits).ok()?));
-        start.is_some() && start == self.in_store
+        start == Some(self.in_store.unwrap_or(self.of_value))
     }
 }
 

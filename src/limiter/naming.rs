@@ -3,7 +3,7 @@
 use crate::{
     call::Descriptor,
     limit::{Algorithm, Limit, Unit},
-    rules::{Counted, Match},
+    rules::{Counted, Domain, Match},
     store::{self, Counter, Format, KeySpace, Part, Stem},
 };
 
@@ -15,6 +15,7 @@ const MAX_REFERENCE_KEY: usize = 8_192;
 pub struct Naming<'a, 'r> {
     pub keys: &'a KeySpace,
     pub domain: &'a [u8],
+    pub rules: &'r Domain,
     pub descriptor: &'a Descriptor,
     pub found: Option<&'a Match<'r>>,
     /// As in the reference, an override is counted for each value even where its rule shares a threshold.
@@ -29,13 +30,22 @@ impl<'r> Naming<'_, 'r> {
         }
     }
 
+    /// An override needs no rule, and is then as careful as any rule of its domain.
+    fn is_secret(&self, entry: usize) -> bool {
+        match self.found {
+            Some(found) => found.rule.secrets.contains(entry),
+            None => self.rules.is_sensitive(&self.descriptor.entries[entry].key),
+        }
+    }
+
     pub fn write(&self, stem: &mut Stem) {
         stem.restart(self.domain);
         for (i, entry) in self.descriptor.entries.iter().enumerate() {
+            let push = if self.is_secret(i) { Stem::push_secret } else { Stem::push };
             match self.counted(i) {
-                Counted::Value => stem.push(&entry.key, Part::Value(&entry.value)),
-                Counted::Pattern(pattern) => stem.push(&entry.key, Part::Group(pattern.as_bytes())),
-                Counted::Network(network) => stem.push(&entry.key, Part::Group(network.to_string().as_bytes())),
+                Counted::Value => push(stem, &entry.key, Part::Value(&entry.value)),
+                Counted::Pattern(pattern) => push(stem, &entry.key, Part::Group(pattern.as_bytes())),
+                Counted::Network(network) => push(stem, &entry.key, Part::Group(network.to_string().as_bytes())),
             }
         }
         stem.finish();
@@ -48,7 +58,7 @@ impl<'r> Naming<'_, 'r> {
             && window.unit() >= Unit::Day
             && window.multiplier() == 1
             && window.zone().is_none()
-            && !(0..self.descriptor.entries.len()).any(|i| matches!(self.counted(i), Counted::Network(_)))
+            && !(0..self.descriptor.entries.len()).any(|i| self.is_secret(i) || matches!(self.counted(i), Counted::Network(_)))
     }
 
     /// The counter in the reference's format. If its key is too long: one under a short key, and then that one.

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     call::{Call, Descriptor},
     limit::{Algorithm, FailurePolicy, Limit},
-    rules::{Budget, Match, Rules, TooCostly},
+    rules::{Budget, Domain, Match, Rules, TooCostly},
     store::{Action, Counter, KeySpace, Op, Stem, Take},
 };
 
@@ -38,7 +38,7 @@ impl Plan {
         let replaced = in_force.filter_map(|(_, it)| it.as_ref().ok()?.as_ref()).flat_map(|it| &it.rule.replaces);
         let replaced = replaced.clone().next().map(|_| replaced.collect());
 
-        let mut resolver = Resolver { plan: self, call, options, keys, exempt, replaced, stem: Stem::default() };
+        let mut resolver = Resolver { plan: self, call, domain, options, keys, exempt, replaced, stem: Stem::default() };
         for (index, found) in matches.iter().enumerate() {
             match found {
                 Ok(found) => resolver.add_descriptor(index, found.as_ref()),
@@ -56,6 +56,7 @@ impl Plan {
 struct Resolver<'a> {
     plan: &'a mut Plan,
     call: &'a Call,
+    domain: &'a Domain,
     options: &'a Options,
     keys: &'a KeySpace,
     /// A rule of the call lifts every limit.
@@ -104,7 +105,7 @@ impl<'a> Resolver<'a> {
         };
 
         let first = self.plan.checks.len();
-        let naming = Naming { keys: self.keys, domain: &self.call.domain, descriptor, found, for_override: false };
+        let naming = Naming { keys: self.keys, domain: &self.call.domain, rules: self.domain, descriptor, found, for_override: false };
         let share = self.options.share_reference_counters;
         if !limits.is_empty() {
             naming.write(&mut self.stem);

@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt, sync::Arc};
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
-use crate::{limit::Limit, mask};
+use crate::{limit::Limit, mask::{self, Fingerprint}};
 
 /// The most limits that one rule may have.
 pub const MAX_LIMITS: usize = 16;
@@ -18,6 +18,8 @@ pub struct Rule {
     pub domain: Arc<str>,
     /// One level for each entry of a matching descriptor.
     pub path: Vec<Arc<Level>>,
+    /// The levels that are sensitive.
+    pub secrets: Positions,
     /// Empty if the rule is unlimited or exempts.
     pub limits: SmallVec<[Limit; 1]>,
     pub unlimited: bool,
@@ -31,6 +33,20 @@ pub struct Rule {
     pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
+/// A set of positions in a rule's path, which a call can test without following a pointer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Positions(u32);
+
+impl Positions {
+    pub(super) fn of(path: &[Arc<Level>], is_member: impl Fn(&Level) -> bool) -> Self {
+        Self(path.iter().enumerate().map(|(i, level)| u32::from(is_member(level)) << i).sum())
+    }
+
+    pub fn contains(self, position: usize) -> bool {
+        self.0 >> position & 1 == 1
+    }
+}
+
 /// What one entry must look like.
 #[derive(Clone, Debug, Default)]
 pub struct Level {
@@ -38,6 +54,9 @@ pub struct Level {
     pub selector: Selector,
     pub share_threshold: bool,
     pub value_to_metric: bool,
+    pub sensitive: bool,
+    /// Of a sensitive level's exact value, which the rule may give only as a hash.
+    pub fingerprint: Option<Box<Fingerprint>>,
 }
 
 /// Each text is the value or pattern as the rule gives it. CIDRs are joined by commas, and a long list is cut short and
@@ -104,6 +123,7 @@ impl Level {
     pub fn masked_text(&self) -> Option<Cow<'_, str>> {
         match &self.selector {
             Selector::Any => None,
+            Selector::Exact(_) if let Some(fingerprint) = &self.fingerprint => Some(fingerprint.to_string().into()),
             Selector::Exact(value) => Some(mask::text(&self.key, value)),
             Selector::Wildcard(pattern) | Selector::Regex(pattern) => Some(mask::pattern(&self.key, pattern)),
             Selector::Cidr(name) | Selector::CidrFile(name) => Some(Cow::Borrowed(name)),

@@ -125,6 +125,8 @@ section! {
         cidr_file: Text,
         /// A regular expression that must match the whole value.
         regex: Text,
+        /// The entry's value is a secret: it is hashed in the store and masked elsewhere. value may be sha256:HEX.
+        sensitive: bool,
         /// Counts IPv4 addresses by their network of this many bits.
         ipv4_prefix: Count,
         /// Counts IPv6 addresses by their network of this many bits.

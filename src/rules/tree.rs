@@ -4,6 +4,7 @@ use std::{fmt, iter, sync::Arc};
 
 use foldhash::fast::RandomState;
 use indexmap::Equivalent;
+use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
 use super::{
@@ -31,6 +32,7 @@ pub struct Domain {
     pub(super) name: Arc<str>,
     pub(super) tree: Arc<Tree>,
     pub(super) root: NodeId,
+    pub(super) sensitive_keys: Vec<Box<str>>,
 }
 
 /// Flat tables, so that a node with one child does not pay for a hash table of its own.
@@ -44,6 +46,8 @@ pub(super) struct Tree {
     pub branches: Map<(NodeId, Text), Branch>,
     /// By position in `branches` and value. A wildcard is here too, so a value spelled like it goes straight to it.
     pub values: hashbrown::HashMap<(usize, Text), NodeId, RandomState>,
+    /// Likewise for sensitive values, by their SHA-256. They lie apart, so that a hash never matches in its value's place.
+    pub digests: hashbrown::HashMap<(usize, [u8; 32]), NodeId, RandomState>,
     pub rules: Vec<Rule>,
     /// Each rule's node.
     pub rule_nodes: Vec<NodeId>,
@@ -74,6 +78,7 @@ pub(super) struct Brief {
 #[derive(Default)]
 pub(super) struct Branch {
     pub has_values: bool,
+    pub has_digests: bool,
     /// Some rule at or under these children can refuse a call.
     pub enforces: bool,
     pub patterns: Option<Box<Patterns>>,
@@ -127,6 +132,11 @@ impl Domain {
         &self.name
     }
 
+    /// Whether any of the domain's levels with this key is sensitive.
+    pub fn is_sensitive(&self, key: &[u8]) -> bool {
+        self.sensitive_keys.iter().any(|known| known.as_bytes() == key)
+    }
+
     /// The rule at which the entries end, if it can be found within a budget of its own.
     pub fn find(&self, entries: &[Entry]) -> Option<Match<'_>> {
         self.find_within(entries, &mut Budget::default()).ok()?
@@ -153,6 +163,11 @@ impl Tree {
         let Some((index, _, branch)) = self.branches.get_full(&Probe(parent, &entry.key)) else { return Ok(None) };
         if branch.has_values
             && let Some(&exact) = self.values.get(&Probe(index, &entry.value))
+        {
+            return Ok(Some(exact));
+        }
+        if branch.has_digests
+            && let Some(&exact) = self.digests.get(&(index, <[u8; 32]>::from(Sha256::digest(&entry.value))))
         {
             return Ok(Some(exact));
         }

@@ -14,6 +14,7 @@ pub struct LevelView {
     /// The file and line, or the xDS resource.
     pub source: String,
     pub share_threshold: bool,
+    pub sensitive: bool,
     pub ipv4_prefix: Option<u8>,
     pub ipv6_prefix: Option<u8>,
 }
@@ -113,6 +114,7 @@ impl Rules {
                 text: node.level.to_string(),
                 source: self.tree.source(id),
                 share_threshold: node.level.share_threshold,
+                sensitive: node.level.sensitive,
                 ipv4_prefix: node.prefixes.map(|prefixes| prefixes.v4).filter(|&bits| bits < 32),
                 ipv6_prefix: node.prefixes.map(|prefixes| prefixes.v6).filter(|&bits| bits < 128),
             }

@@ -49,6 +49,15 @@ impl Stem {
     }
 
     pub fn push(&mut self, key: &[u8], part: Part<&[u8]>) {
+        self.push_entry(key, part, false);
+    }
+
+    /// As [`Stem::push`], with a hash in the place of even a short value.
+    pub fn push_secret(&mut self, key: &[u8], part: Part<&[u8]>) {
+        self.push_entry(key, part, true);
+    }
+
+    fn push_entry(&mut self, key: &[u8], part: Part<&[u8]>, is_secret: bool) {
         let text = &mut self.text;
         if text.len() > self.entries_from {
             text.push(b',');
@@ -59,8 +68,11 @@ impl Stem {
             Part::Group(group) => (b'~', group),
             Part::Hashed(hash) => (b'#', hash),
         };
-        if value.len() > MAX_VALUE {
+        if value.len() > MAX_VALUE || (is_secret && mark == b'~') {
             push_hash(Sha256::new().chain_update([mark]).chain_update(value), text);
+        } else if is_secret && mark == b'=' {
+            // With no mark, so that the value's fingerprint, or its hash in a rule, leads here.
+            push_hash(Sha256::new().chain_update(value), text);
         } else {
             text.push(mark);
             escape(value, IN_VALUE, text);

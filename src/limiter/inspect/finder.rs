@@ -15,7 +15,7 @@ use crate::{
         plan::{Check, Plan},
     },
     mask,
-    rules::{Rule, Rules, Selector},
+    rules::{Level, Rule, Rules, Selector},
     store::{Counter, KeySpace, Parsed, Part},
 };
 
@@ -75,8 +75,11 @@ impl<'r> Finder<'r> {
         let stands_in = parts.iter().any(|part| !matches!(part, Part::Value(_)));
         let shape = (&domain[..], names.iter().map(|name| &name[..]).collect());
         let alike = stands_in.then(|| self.shapes().get(&shape)).flatten().into_iter().flatten();
-        let fitting =
-            alike.filter(|rule| rule.path.iter().zip(&parts).all(|(it, part)| could_match(&it.selector, part)));
+        let fitting = alike.filter(|rule| rule.path.iter().zip(&parts).all(|(level, part)| could_match(level, part)));
+        // An exact value wins over its siblings.
+        let exactness = |rule: &Rule| rule.path.iter().filter(|it| matches!(it.selector, Selector::Exact(_))).count();
+        let most = fitting.clone().map(|rule| exactness(rule)).max();
+        let fitting = fitting.filter(|rule| Some(exactness(rule)) == most);
         let limits = fitting.flat_map(|&rule| rule.limits.iter().map(move |limit| (rule, limit)));
         let limits: Vec<_> = limits.filter(|(_, limit)| limit.identity() == identity).collect();
         let known = limits.first().filter(|(_, first)| limits.iter().all(|(_, limit)| limit == first));
@@ -156,11 +159,13 @@ impl<'r> Finder<'r> {
     }
 }
 
-fn could_match(selector: &Selector, part: &Part<Bytes>) -> bool {
-    match (selector, part) {
+fn could_match(level: &Level, part: &Part<Bytes>) -> bool {
+    match (&level.selector, part) {
+        (_, Part::Hashed(hash)) if let Some(fingerprint) = &level.fingerprint => fingerprint.is_stored_as(hash),
+        (_, Part::Value(_) | Part::Group(_)) if level.sensitive => false,
         (Selector::Exact(exact), Part::Value(value)) => exact.as_bytes() == value,
         (Selector::Exact(_), _) => false,
-        (Selector::Wildcard(pattern) | Selector::Regex(pattern), Part::Group(group)) => pattern.as_bytes() == group,
+        (Selector::Wildcard(pattern) | Selector::Regex(pattern) | Selector::CidrFile(pattern), Part::Group(group)) => pattern.as_bytes() == group,
         _ => true,
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::state::Builder;
-use crate::rules::{
+use super::{secrets, state::Builder};
+use crate::{mask, rules::{
     Budget, Level, Selector, Severity, address,
     patterns::NodeId,
     problem::{Place, quote},
@@ -13,7 +13,7 @@ use crate::rules::{
     spec::DescriptorSpec,
     tree::Node,
     wildcard::Wildcard,
-};
+}};
 
 /// The most regexes in all domains together.
 const MAX_REGEXES: usize = 2_000;
@@ -31,12 +31,17 @@ impl Builder {
             (None, None) if spec.cidr.is_set() => Selector::Cidr(address::name(&networks).into()),
             (None, None) => spec.cidr_file.text().map_or(Selector::Any, |path| Selector::CidrFile(path.into())),
         };
-        let level = Arc::new(Level {
+        let mut level = Level {
             key: spec.key.text().unwrap_or_default().into(),
             selector,
             share_threshold: spec.share_threshold.is_on(),
             value_to_metric: spec.value_to_metric.is_on(),
-        });
+            ..Level::default()
+        };
+        if spec.sensitive.is_on() {
+            self.make_sensitive(&mut level, spec.value.place);
+        }
+        let level = Arc::new(level);
         self.path.push(level.clone());
         let prefixes = self.prefixes(spec, &level);
         let place = self.or_file(spec.place);
@@ -58,6 +63,9 @@ impl Builder {
         // Under other keys, such as masked_remote_address, Envoy does send networks.
         if &*level.key == "remote_address" && spec.value.text().is_some_and(|value| value.parse::<IpNet>().is_ok()) {
             self.warn(spec.value.place, "a value is compared as text, so no address matches a network; write cidr");
+        }
+        if !level.sensitive && spec.value.text().is_some_and(|value| value.starts_with("sha256:")) && mask::is_secret(level.key.as_bytes(), b"x") {
+            self.warn(spec.value.place, "this value is compared as text; for a hash, add sensitive: true");
         }
         if level.key.contains('*') && !is_route_name(spec) {
             self.warn(spec.key.place, "a * in a key matches only a *; wildcards belong in the value");
@@ -98,6 +106,10 @@ impl Builder {
         let branch = entry.or_default();
         let first = match &level.selector {
             Selector::Any => *branch.key_alone.get_or_insert(node),
+            Selector::Exact(value) if level.sensitive => {
+                branch.has_digests = true;
+                secrets::digest(value).map_or(node, |digest| *self.tree.digests.entry((index, digest)).or_insert(node))
+            }
             Selector::Exact(value) | Selector::Wildcard(value) => {
                 branch.has_values = true;
                 let first = *self.tree.values.entry((index, value.as_bytes().into())).or_insert(node);

@@ -10,7 +10,7 @@ use crate::{
     rules::{
         MAX_LIMITS, Rule,
         patterns::NodeId,
-        problem::quote,
+        problem::quote, rule::Positions,
         spec::{DescriptorSpec, Field, LimitSpec},
     },
 };
@@ -46,6 +46,7 @@ impl Builder {
             id: self.tree.rules.len(),
             domain: self.domain.clone(),
             path: self.path.clone(),
+            secrets: Positions::of(&self.path, |level| level.sensitive),
             replaces: self.replaces(&specs),
             limits: if unlimited || exempt { SmallVec::new() } else { self.limits(specs) },
             unlimited,

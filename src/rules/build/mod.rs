@@ -5,6 +5,7 @@ mod limits;
 mod networks;
 mod options;
 mod overlay;
+mod secrets;
 mod state;
 
 use std::{collections::HashSet, fmt, mem, path::Path, sync::Arc};
@@ -14,7 +15,7 @@ use super::{
     patterns::NodeId,
     problem::{Problems, Severity, quote},
     spec::{DescriptorSpec, DomainSpec, Field, MAX_TREE_NODES},
-    tree::{Domain, Node, Rules, Tree},
+    tree::{Domain, Map, Node, Rules, Tree},
     yaml,
 };
 
@@ -68,6 +69,7 @@ impl Builder {
         if !self.report.has_errors() && !self.roots.is_empty() {
             self.warn_of_unknown_names();
             self.warn_of_unused_patches();
+            self.warn_of_secrets_in_clear();
         }
         let failed = self.report.has_errors();
         let (problems, files) = self.report.finish();
@@ -78,8 +80,13 @@ impl Builder {
         self.tree.rules.shrink_to_fit();
         let briefs = self.tree.nodes.iter().map(Node::brief).collect();
         let tree = Arc::new(Tree { files, briefs, ..self.tree });
-        let domain = |(name, root): (Arc<str>, _)| (name.as_bytes().into(), Domain { name, tree: tree.clone(), root });
-        let domains = self.roots.into_iter().map(domain).collect();
+        let domain = |(name, root): (Arc<str>, _)| {
+            (name.as_bytes().into(), Domain { name, tree: tree.clone(), root, sensitive_keys: Vec::new() })
+        };
+        let mut domains: Map<Box<[u8]>, _> = self.roots.into_iter().map(domain).collect();
+        for (name, key) in self.sensitive.into_keys() {
+            domains[name.as_bytes()].sensitive_keys.push(key);
+        }
         Ok(Rules { tree, domains, warnings: problems })
     }
 

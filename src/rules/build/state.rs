@@ -27,6 +27,8 @@ pub struct Builder {
     pub(super) roots: Map<Arc<str>, NodeId>,
     /// By branch and pattern.
     pub(super) regex_nodes: Map<(usize, Box<str>), NodeId>,
+    /// By domain and key, the first level that is sensitive.
+    pub(super) sensitive: Map<(Arc<str>, Box<str>), NodeId>,
     /// Each name in a `replaces`, with its domain and place.
     pub(super) replaced: Vec<(Arc<str>, Arc<str>, Place)>,
     /// The source, domain and levels now being read.
