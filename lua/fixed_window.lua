@@ -7,10 +7,10 @@ return function(term, now, cost, force, ends, used)
     local period = term.period
     finish = now - now % period + period
   end
-  -- After the clock steps back, the counter's later window stays in force.
+  -- A counter's window stays in force until its end, also if the clock steps back or the windows' first day changes.
   if term.plain then
     ends = finish
-  elseif ends < finish then
+  elseif ends <= now then
     ends, used = finish, 0
   end
 
@@ -25,7 +25,7 @@ return function(term, now, cost, force, ends, used)
 
   local fits = cost <= left and left > 0
   -- A cost that is written late is void once its window has ended.
-  local void = cost == 0 or (term.receipt > 0 and term.receipt < finish)
+  local void = cost == 0 or (term.receipt > 0 and term.receipt <= now)
   if void or not (fits or (force and (term.keep == 1 or left > 0))) then
     return fits, left, ends - now, ends
   end

@@ -23,10 +23,10 @@ return function(term, now, cost, force, ends, current, previous)
     start = now - now % period
     finish, after = start + period, start + 2 * period
   end
-  if ends < finish then
-    current, previous = 0, ends == start and current or 0
-  elseif ends > finish then
-    -- The clock stepped back, and the counter's later window stays in force.
+  if ends <= now then
+    current, previous = 0, ends >= start and current or 0
+  elseif ends ~= finish then
+    -- The clock stepped back, or the windows' first day changed. The counter's window stays in force until its end.
     start, finish, after = ends - period, ends, ends + period
   end
   local length = finish - start
@@ -46,7 +46,7 @@ return function(term, now, cost, force, ends, current, previous)
   local left = rate - current - (previous > 0 and carried(previous, finish - now, length) or 0)
   local need = cost > 0 and cost or 1
   local fits = cost < 0 or need <= left
-  if cost > 0 and term.receipt > 0 and term.receipt < finish then
+  if cost > 0 and term.receipt > 0 and term.receipt <= now then
     -- A cost that is written late counts in its own window, unless that no longer weighs.
     changed = term.receipt == start
     previous = changed and math.min(previous + cost, 2 ^ 53) or previous

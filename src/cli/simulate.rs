@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     limiter::Options,
+    mask,
     rules::Rules,
     traffic::{
         mapping::Calls,
@@ -141,7 +142,8 @@ impl Args {
                 baseline_refused = Some(before.refused);
             }
             if let Some(lines) = &mut lines {
-                let descriptors = Vec::from_iter(call.descriptors.iter().map(ToString::to_string)).join(" ");
+                let descriptors =
+                    Vec::from_iter(call.descriptors.iter().map(|it| mask::descriptor(it).to_string())).join(" ");
                 let (time, delay_ms) = (timestamp(event.time), summary::millis(summary::delay(&answer)));
                 let (line, refused) = (event.line, answer.refused);
                 lines.push(&ReplayedCall { time, file, line, refused, delay_ms, baseline_refused, descriptors })?;

@@ -82,6 +82,8 @@ pub struct Limit {
     pub tolerance: Percent,
     /// For how long after its end a fixed window's count stays readable.
     pub retain: Option<Micros>,
+    /// The key of the entry whose date the windows start from.
+    pub window_from: Option<Arc<str>>,
     /// Shown to the caller, and what other rules' `replaces` refer to.
     pub name: Option<Arc<str>>,
 }
@@ -99,6 +101,7 @@ impl Limit {
             lease: false,
             tolerance: Percent::default(),
             retain: None,
+            window_from: None,
             name: None,
         }
     }

@@ -107,6 +107,9 @@ pub struct Window {
     unit: Unit,
     multiplier: u32,
     zone: Option<Zone>,
+    /// For months and years: how many months after January 1970 the first window starts, and on which day.
+    first_month: u16,
+    day: u8,
 }
 
 impl From<Unit> for Window {
@@ -122,7 +125,33 @@ impl Window {
             unit,
             multiplier: multiplier.clamp(1, unit.max_multiplier()),
             zone: zone.filter(|zone| unit >= Unit::Day && !zone.is_utc()),
+            first_month: 0,
+            day: 1,
         }
+    }
+
+    /// The same months or years, counted from a date such as `2026-03-31`, from a time in ISO 8601, or from a Unix time
+    /// in seconds or milliseconds. `None` if the text is none of those.
+    pub fn counted_from(&self, text: &[u8]) -> Option<Self> {
+        let (months, date) = (self.months()?, self.date_of(text)?);
+        let first_month = months_since_1970(date).rem_euclid(months) as u16;
+        Some(Self { first_month, day: date.day() as u8, ..self.clone() })
+    }
+
+    fn date_of(&self, text: &[u8]) -> Option<civil::Date> {
+        let text = str::from_utf8(Some(text).filter(|text| text.len() <= 64)?).ok()?.trim_ascii();
+        let time = match text.parse::<f64>() {
+            // These are the years 1973 to 5138, so the size tells the unit, and 20260331 is no Unix time.
+            Ok(seconds @ 1e8..1e11) => Timestamp::from_second(seconds as i64).ok()?,
+            Ok(milliseconds @ 1e11..1e14) => Timestamp::from_millisecond(milliseconds as i64).ok()?,
+            _ if text.len() > "2026-03-31".len()
+                && let Ok(time) = text.parse() =>
+            {
+                time
+            }
+            _ => return text.parse().ok(),
+        };
+        Some(self.zone.as_ref().map_or(&TimeZone::UTC, |zone| &zone.0).to_datetime(time).date())
     }
 
     pub fn unit(&self) -> Unit {
@@ -193,7 +222,8 @@ impl Window {
 
     fn index_of(&self, day: civil::Date) -> i64 {
         if let Some(months) = self.months() {
-            return ((i64::from(day.year()) - 1970) * 12 + i64::from(day.month()) - 1).div_euclid(months);
+            let index = (months_since_1970(day) - i64::from(self.first_month)).div_euclid(months);
+            return index - i64::from(day < self.first_day(index));
         }
         let (days, offset) = self.days();
         (day.duration_since(FIRST_DAY).as_hours() / 24 - offset).div_euclid(days)
@@ -201,8 +231,9 @@ impl Window {
 
     fn first_day(&self, index: i64) -> civil::Date {
         if let Some(months) = self.months() {
-            let month = index * months;
-            return civil::date(1970 + month.div_euclid(12) as i16, month.rem_euclid(12) as i8 + 1, 1);
+            let month = index * months + i64::from(self.first_month);
+            let first = civil::date(1970 + month.div_euclid(12) as i16, month.rem_euclid(12) as i8 + 1, 1);
+            return civil::date(first.year(), first.month(), first.days_in_month().min(self.day as i8));
         }
         let (days, offset) = self.days();
         FIRST_DAY + (index * days + offset).days()
@@ -238,11 +269,18 @@ impl Window {
     }
 }
 
+fn months_since_1970(day: civil::Date) -> i64 {
+    (i64::from(day.year()) - 1970) * 12 + i64::from(day.month()) - 1
+}
+
 impl fmt::Display for Window {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.multiplier {
             1 => f.write_str(self.unit.word())?,
             n => write!(f, "{n} {}s", self.unit.word())?,
+        }
+        if self.day > 1 {
+            write!(f, " from day {}", self.day)?;
         }
         self.zone.iter().try_for_each(|zone| write!(f, " in {}", zone.name()))
     }

@@ -19,6 +19,7 @@ impl CallOverride {
             algorithm: model.algorithm,
             charge: model.charge,
             retain: model.retain.filter(|_| unit.seconds() * u64::from(multiplier) >= Unit::Day.seconds()),
+            window_from: model.window_from.clone(),
             on_store_failure: model.on_store_failure,
             ..Limit::new(rate.into(), Window::new(unit, multiplier, model.window.zone().cloned()))
         };

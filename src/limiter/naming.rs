@@ -45,10 +45,21 @@ impl<'r> Naming<'_, 'r> {
             match self.counted(i) {
                 Counted::Value => push(stem, &entry.key, Part::Value(&entry.value)),
                 Counted::Pattern(pattern) => push(stem, &entry.key, Part::Group(pattern.as_bytes())),
+                Counted::Date => stem.push(&entry.key, Part::Group(b"")),
                 Counted::Network(network) => push(stem, &entry.key, Part::Group(network.to_string().as_bytes())),
             }
         }
         stem.finish();
+    }
+
+    /// The limit with this descriptor's own windows. An entry that is no date leaves the calendar's: an error would let
+    /// the request through.
+    pub fn dated(&self, limit: &Limit) -> Limit {
+        let window = limit.window_from.as_ref().and_then(|key| {
+            let entry = self.descriptor.entries.iter().find(|entry| entry.key == key.as_bytes())?;
+            limit.window.counted_from(&entry.value)
+        });
+        window.map_or_else(|| limit.clone(), |window| Limit { window, ..limit.clone() })
     }
 
     /// Whether the reference can count this limit, and its window is long enough to be worth carrying over.
@@ -58,7 +69,8 @@ impl<'r> Naming<'_, 'r> {
             && window.unit() >= Unit::Day
             && window.multiplier() == 1
             && window.zone().is_none()
-            && !(0..self.descriptor.entries.len()).any(|i| self.is_secret(i) || matches!(self.counted(i), Counted::Network(_)))
+            && !(0..self.descriptor.entries.len())
+                .any(|i| self.is_secret(i) || matches!(self.counted(i), Counted::Network(_) | Counted::Date))
     }
 
     /// The counter in the reference's format. If its key is too long: one under a short key, and then that one.

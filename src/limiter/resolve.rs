@@ -38,7 +38,8 @@ impl Plan {
         let replaced = in_force.filter_map(|(_, it)| it.as_ref().ok()?.as_ref()).flat_map(|it| &it.rule.replaces);
         let replaced = replaced.clone().next().map(|_| replaced.collect());
 
-        let mut resolver = Resolver { plan: self, call, domain, options, keys, exempt, replaced, stem: Stem::default() };
+        let mut resolver =
+            Resolver { plan: self, call, domain, options, keys, exempt, replaced, stem: Stem::default() };
         for (index, found) in matches.iter().enumerate() {
             match found {
                 Ok(found) => resolver.add_descriptor(index, found.as_ref()),
@@ -105,7 +106,14 @@ impl<'a> Resolver<'a> {
         };
 
         let first = self.plan.checks.len();
-        let naming = Naming { keys: self.keys, domain: &self.call.domain, rules: self.domain, descriptor, found, for_override: false };
+        let naming = Naming {
+            keys: self.keys,
+            domain: &self.call.domain,
+            rules: self.domain,
+            descriptor,
+            found,
+            for_override: false,
+        };
         let share = self.options.share_reference_counters;
         if !limits.is_empty() {
             naming.write(&mut self.stem);
@@ -160,7 +168,7 @@ impl<'a> Resolver<'a> {
     ) -> (Counter, Option<Counter>) {
         match in_references_format {
             true => naming.reference_counter(limit, self.options.calendar_months),
-            false => (Counter::new(self.keys.key(&self.stem, limit), limit.clone()), None),
+            false => (Counter::new(self.keys.key(&self.stem, limit), naming.dated(limit)), None),
         }
     }
 

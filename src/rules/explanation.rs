@@ -3,7 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::{LimitView, Trace};
-use crate::{call::Call, mask};
+use crate::{
+    call::{Call, Descriptor},
+    limit::{Unit, Window},
+    mask,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Explanation {
@@ -41,6 +45,8 @@ impl Explanation {
         let mut descriptors: Vec<_> = explained.collect();
         for i in 0..descriptors.len() {
             descriptors[i].notes = notes(&descriptors[i], &descriptors);
+            let undated = undated(&descriptors[i], &call.descriptors[i]);
+            descriptors[i].notes.extend(undated);
         }
         Self { domain: String::from_utf8_lossy(&call.domain).into_owned(), descriptors }
     }
@@ -48,6 +54,13 @@ impl Explanation {
     pub fn all_matched(&self) -> bool {
         self.descriptors.iter().all(|explained| explained.trace.rule.is_some())
     }
+}
+
+fn undated(explained: &Explained, descriptor: &Descriptor) -> Option<String> {
+    let key = explained.counters.iter().find_map(|counter| counter.limit.window_from.as_ref())?;
+    let entry = descriptor.entries.iter().find(|entry| entry.key == key)?;
+    let is_date = Window::from(Unit::Month).counted_from(&entry.value).is_some();
+    (!is_date).then(|| format!("{key} is not a date or a Unix time, so the windows are the calendar's"))
 }
 
 fn notes(explained: &Explained, call: &[Explained]) -> Vec<String> {

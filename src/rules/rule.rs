@@ -5,7 +5,10 @@ use std::{borrow::Cow, fmt, sync::Arc};
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
-use crate::{limit::Limit, mask::{self, Fingerprint}};
+use crate::{
+    limit::Limit,
+    mask::{self, Fingerprint},
+};
 
 /// The most limits that one rule may have.
 pub const MAX_LIMITS: usize = 16;
@@ -20,6 +23,8 @@ pub struct Rule {
     pub path: Vec<Arc<Level>>,
     /// The levels that are sensitive.
     pub secrets: Positions,
+    /// The levels that some limit's `window_from` names.
+    pub dates: Positions,
     /// Empty if the rule is unlimited or exempts.
     pub limits: SmallVec<[Limit; 1]>,
     pub unlimited: bool,
@@ -88,6 +93,8 @@ pub enum Counted<'r> {
     Pattern(&'r str),
     /// The address's network, under `ipv4_prefix` or `ipv6_prefix`; there and under `cidr`, otherwise the address alone.
     Network(IpNet),
+    /// Nothing: the value only says when windows start.
+    Date,
 }
 
 impl Rule {

@@ -211,6 +211,8 @@ limit_options! {
     burst: Count,
     /// The IANA time zone in which a window's days start. The default is UTC.
     time_zone: Text,
+    /// The key of an entry that holds a date or a Unix time. Windows of months or years start on its day.
+    window_from: Text,
     /// Whether a refused call still spends this counter.
     charge: Word<Charge>,
     /// The answer when the store fails. The default is the STORE_FAILURE setting.

@@ -145,7 +145,7 @@ impl Domain {
     /// The rule at which the entries end. There is no backtracking.
     pub fn find_within(&self, entries: &[Entry], budget: &mut Budget) -> Result<Option<Match<'_>>, TooCostly> {
         let tree = &*self.tree;
-        let mut counted = SmallVec::new();
+        let mut counted = SmallVec::<[_; 3]>::new();
         let mut at = self.root;
         for entry in entries {
             let Some(child) = tree.child(at, entry, budget)? else { return Ok(None) };
@@ -153,7 +153,9 @@ impl Domain {
             let is_plain = tree.briefs[at].counts_values;
             counted.push(if is_plain { Counted::Value } else { tree.nodes[at].counted(&entry.value) });
         }
-        Ok(tree.rules.get(tree.briefs[at].rule as usize).map(|rule| Match { rule, counted }))
+        let Some(rule) = tree.rules.get(tree.briefs[at].rule as usize) else { return Ok(None) };
+        (0..entries.len()).filter(|&i| rule.dates.contains(i)).for_each(|i| counted[i] = Counted::Date);
+        Ok(Some(Match { rule, counted }))
     }
 }
 

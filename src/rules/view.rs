@@ -43,6 +43,7 @@ pub struct LimitView {
     pub unit: String,
     pub unit_multiplier: u32,
     pub time_zone: Option<String>,
+    pub window_from: Option<String>,
     /// `None` for a window.
     pub burst: Option<u64>,
     pub charge: Option<String>,
@@ -75,6 +76,7 @@ impl From<&Limit> for LimitView {
         let tolerance = (!limit.tolerance.is_zero()).then(|| limit.tolerance.to_string());
         let parts = [
             Some(limit.to_string()),
+            limit.window_from.as_ref().map(|key| format!("window_from {key}")),
             limit.charge.map(|charge| format!("charge {}", charge.word())),
             limit.on_store_failure.map(|policy| format!("on_store_failure {}", policy.word())),
             limit.lease.then(|| "leased".into()),
@@ -90,6 +92,7 @@ impl From<&Limit> for LimitView {
             unit: limit.window.unit().word().into(),
             unit_multiplier: limit.window.multiplier(),
             time_zone: limit.window.zone().map(|zone| zone.name().into()),
+            window_from: limit.window_from.as_deref().map(String::from),
             burst: limit.algorithm.is_bucket().then(|| limit.capacity()),
             charge: limit.charge.map(|charge| charge.word().into()),
             on_store_failure: limit.on_store_failure.map(|policy| policy.word().into()),

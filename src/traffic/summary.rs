@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::{
     call::{Call, Descriptor},
     limiter::{Answer, Status},
+    mask,
     rules::{Rule, Rules},
 };
 
@@ -76,7 +77,7 @@ impl SummaryBuilder {
             counts.calls += 1;
             // A quota that is used up refuses nothing while another has room.
             if is_over(status) && (answer.refused || rule.shadow_mode) {
-                *counts.callers.entry(descriptor.to_string()).or_default() += 1;
+                *counts.callers.entry(mask::descriptor(descriptor).to_string()).or_default() += 1;
             }
         }
     }
@@ -129,10 +130,11 @@ impl Changes {
         if before.refused {
             self.refused_before += 1;
             self.newly_allowed += u64::from(!after.refused);
-            self.refused_callers_before.extend(refusing(call, before).map(Descriptor::to_string));
+            self.refused_callers_before.extend(refusing(call, before).map(|it| mask::descriptor(it).to_string()));
         } else if after.refused {
             self.newly_refused += 1;
-            refusing(call, after).for_each(|descriptor| *self.callers.entry(descriptor.to_string()).or_default() += 1);
+            refusing(call, after)
+                .for_each(|descriptor| *self.callers.entry(mask::descriptor(descriptor).to_string()).or_default() += 1);
         }
     }
 

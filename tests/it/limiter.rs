@@ -10,6 +10,7 @@ macro_rules! cases {
 }
 
 mod adjustments;
+mod billing;
 mod buckets;
 mod charging;
 mod counting;
@@ -23,6 +24,7 @@ mod properties;
 mod redis;
 mod retention;
 mod rig;
+mod sensitive;
 
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use sluicegate::store::redis::Topology;
@@ -44,6 +46,8 @@ async fn suite(topology: Option<Topology>) {
         inspection::CASES,
         adjustments::CASES,
         retention::CASES,
+        billing::CASES,
+        sensitive::CASES,
     ]
     .concat()
     {

@@ -10,6 +10,7 @@ mod matching;
 mod mistakes;
 mod overlay;
 mod properties;
+mod sensitive;
 
 use sluicegate::{
     call::Descriptor,

@@ -165,7 +165,9 @@ fn could_match(level: &Level, part: &Part<Bytes>) -> bool {
         (_, Part::Value(_) | Part::Group(_)) if level.sensitive => false,
         (Selector::Exact(exact), Part::Value(value)) => exact.as_bytes() == value,
         (Selector::Exact(_), _) => false,
-        (Selector::Wildcard(pattern) | Selector::Regex(pattern) | Selector::CidrFile(pattern), Part::Group(group)) => pattern.as_bytes() == group,
+        (Selector::Wildcard(pattern) | Selector::Regex(pattern) | Selector::CidrFile(pattern), Part::Group(group)) => {
+            pattern.as_bytes() == group
+        }
         _ => true,
     }
 }

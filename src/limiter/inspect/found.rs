@@ -98,6 +98,7 @@ impl Found<'_> {
         // A bucket's level depends on its rate.
         let readable = is_known || !limit.algorithm.is_bucket();
         let is_shared = |part: &Part<Bytes>| match part {
+            Part::Group(date) if date.is_empty() => false,
             Part::Group(group) => network(group).is_none_or(|network| network.prefix_len() < network.max_prefix_len()),
             _ => false,
         };

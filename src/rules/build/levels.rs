@@ -5,15 +5,18 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::{secrets, state::Builder};
-use crate::{mask, rules::{
-    Budget, Level, Selector, Severity, address,
-    patterns::NodeId,
-    problem::{Place, quote},
-    regex::Regex,
-    spec::DescriptorSpec,
-    tree::Node,
-    wildcard::Wildcard,
-}};
+use crate::{
+    mask,
+    rules::{
+        Budget, Level, Selector, Severity, address,
+        patterns::NodeId,
+        problem::{Place, quote},
+        regex::Regex,
+        spec::DescriptorSpec,
+        tree::Node,
+        wildcard::Wildcard,
+    },
+};
 
 /// The most regexes in all domains together.
 const MAX_REGEXES: usize = 2_000;
@@ -64,7 +67,10 @@ impl Builder {
         if &*level.key == "remote_address" && spec.value.text().is_some_and(|value| value.parse::<IpNet>().is_ok()) {
             self.warn(spec.value.place, "a value is compared as text, so no address matches a network; write cidr");
         }
-        if !level.sensitive && spec.value.text().is_some_and(|value| value.starts_with("sha256:")) && mask::is_secret(level.key.as_bytes(), b"x") {
+        if !level.sensitive
+            && spec.value.text().is_some_and(|value| value.starts_with("sha256:"))
+            && mask::is_secret(level.key.as_bytes(), b"x")
+        {
             self.warn(spec.value.place, "this value is compared as text; for a hash, add sensitive: true");
         }
         if level.key.contains('*') && !is_route_name(spec) {

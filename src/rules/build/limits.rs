@@ -8,9 +8,10 @@ use super::state::Builder;
 use crate::{
     limit::{Limit, MAX_LIMIT, Unit, Window},
     rules::{
-        MAX_LIMITS, Rule,
+        Level, MAX_LIMITS, Rule,
         patterns::NodeId,
-        problem::quote, rule::Positions,
+        problem::quote,
+        rule::Positions,
         spec::{DescriptorSpec, Field, LimitSpec},
     },
 };
@@ -42,13 +43,17 @@ impl Builder {
             self.check_unlimited(limit, specs.len());
         }
         let unlimited = unlimited.is_some();
+        let replaces = self.replaces(&specs);
+        let limits = if unlimited || exempt { SmallVec::new() } else { self.limits(specs) };
+        let is_date = |level: &Level| limits.iter().any(|limit| limit.window_from.as_deref() == Some(&level.key));
         let rule = Rule {
             id: self.tree.rules.len(),
             domain: self.domain.clone(),
             path: self.path.clone(),
             secrets: Positions::of(&self.path, |level| level.sensitive),
-            replaces: self.replaces(&specs),
-            limits: if unlimited || exempt { SmallVec::new() } else { self.limits(specs) },
+            dates: Positions::of(&self.path, is_date),
+            replaces,
+            limits,
             unlimited,
             exempt,
             shadow_mode: spec.shadow_mode.is_on(),

@@ -36,6 +36,8 @@ impl Builder {
         let is_known = !spec.algorithm.unreadable && (zone.is_some() || spec.time_zone.is_missing());
         limit.window = Window::new(limit.window.unit(), limit.window.multiplier(), zone.filter(|_| !is_bucket));
         self.set_retention(spec, limit);
+        let has_months = !is_bucket && limit.window.unit() >= Unit::Month;
+        limit.window_from = spec.window_from.text().filter(|_| has_months).map(Into::into);
         is_known
     }
 
@@ -50,6 +52,19 @@ impl Builder {
         }
         if spec.retain.is_set() && limit.retain.is_none() {
             self.warn(spec.retain.place, "retain does nothing here: it needs a fixed_window of a day or more");
+        }
+        // An overlay cannot choose among a rule's limits, nor know which rules a control plane will send.
+        let (place, is_own) =
+            (spec.window_from.place, spec.place.line > 0 && spec.window_from.place.file == spec.place.file);
+        match &limit.window_from {
+            Some(key) if self.path.iter().all(|level| *level.key != **key) => {
+                let cause = format!("window_from: the rule has no level with the key {}", quote(key));
+                if is_own { self.error(place, cause) } else { self.warn(place, cause) }
+            }
+            None if spec.window_from.is_set() && is_own => {
+                self.warn(place, "window_from does nothing except on a window of months or years");
+            }
+            _ => {}
         }
         if spec.time_zone.is_set() && is_bucket {
             self.warn(spec.time_zone.place, "time_zone does nothing on a bucket, which has no calendar");

@@ -7,8 +7,8 @@ use tempfile::TempDir;
 
 use super::Page;
 use crate::support::{
-    Envoy, PATIENCE, Process, Redis, Server, ServerBuilder, clear_of_window_edge, eventually, free_port, get,
-    output_of, tool,
+    Envoy, PATIENCE, Process, Redis, Request, Server, ServerBuilder, Verdict, clear_of_window_edge, eventually,
+    free_port, get, output_of, tool,
 };
 
 const ALICE: &[(&str, &str)] = &[("x-user-id", "alice")];
@@ -89,6 +89,18 @@ async fn logins_are_limited_with_redis_and_without() {
     assert_eq!(passes_from(&envoy, "198.51.100.1").await, 5);
     redis.kill();
     assert_eq!(passes_from(&envoy, "198.51.100.2").await, 5);
+}
+
+#[tokio::test]
+async fn a_customers_month_ends_on_their_own_day() {
+    let (server, envoy) = start("Billing from the sign-up day").await;
+    let spend = Request::new("customer=acme,signed_up=2026-03-15").domain("api").hits(998);
+    assert_eq!(server.client().verdict(spend).await, Verdict::Ok);
+    let headers = [("x-customer-id", "acme"), ("x-signed-up", "1773570000")];
+    assert_eq!(passes(&envoy, "/", &headers).await, 2);
+    let wait: i64 = envoy.get("/", &headers).await.header("x-ratelimit-reset").unwrap().parse().unwrap();
+    let end = (jiff::Timestamp::now() + jiff::SignedDuration::from_secs(wait)).to_string();
+    assert!(end.contains("-15T00:0"), "{end}");
 }
 
 #[tokio::test]

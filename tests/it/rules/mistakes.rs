@@ -52,6 +52,10 @@ fn mistakes_in_a_descriptor() {
         ("- key: a\n  cidr:\n  exempt: true", ":4: error: cidr is empty"),
         ("- key: a\n  regex: ''\n  exempt: true", ":4: error: regex is empty"),
         ("- key: a\n  regex: a)|(b", ":4: error: regex: \"a)|(b\" cannot be used: unopened group"),
+        (
+            "- {key: a, rate_limit: {requests_per_unit: 1, unit: month, window_from: b}}",
+            ":3: error: window_from: the rule has no level",
+        ),
         ("- key: a\n  ipv4_prefix: 33", ":4: error: ipv4_prefix is 33; the most is 32"),
         ("- key: a\n  share_threshold: true", ":4: error: share_threshold needs"),
         ("- key: a\n  metadata: [x]", ":4: error: metadata: expected the keys and values"),
@@ -121,6 +125,7 @@ fn what_does_nothing_gets_a_warning() {
         ("requests_per_unit: 0; unit: day; burst: 5; algorithm: token_bucket", ":7: warning: burst does nothing at"),
         ("requests_per_unit: 1; unit: hour; time_zone: CET", ":7: warning: time_zone does nothing with a unit"),
         ("requests_per_unit: 1; unit: day; time_zone: CET; algorithm: token_bucket", "does nothing on a bucket"),
+        ("requests_per_unit: 1; unit: week; window_from: a", ":7: warning: window_from does nothing except"),
         ("unlimited: true; burst: 5", ":5: warning: burst does nothing beside unlimited"),
         ("unlimited: true; replaces: [{name: x}]", ":6: warning: replaces does nothing"),
     ] {

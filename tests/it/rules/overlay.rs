@@ -39,6 +39,21 @@ fn items_choose_by_domain_and_path_and_later_ones_win() {
 }
 
 #[test]
+fn window_from_reaches_only_a_rules_months() {
+    let mut builder = Builder::default();
+    builder.add_overlay("overlay", "overlay: [{domain: d, window_from: since}]");
+    let limits = "rate_limits: [{requests_per_unit: 1, unit: second}, {requests_per_unit: 9, unit: month}]";
+    builder.add_yaml("rules", &super::file(&format!("- {{key: since, {limits}}}\n- {{key: other, {limits}}}")));
+    let rules = builder.finish().unwrap();
+    let texts: Vec<_> = rules.all()[0].limits.iter().map(|limit| LimitView::from(limit).text).collect();
+    assert_eq!(texts, ["1 per second, fixed_window", "9 per month, fixed_window, window_from since"]);
+    assert_eq!(
+        rules.warnings().to_string(),
+        "overlay:1: warning: window_from: the rule has no level with the key \"since\""
+    );
+}
+
+#[test]
 fn each_mistake_is_named_once_where_it_was_written() {
     for (overlay, expected) in [
         ("- {lease: true}", "overlay:2: error: the domain is missing"),
