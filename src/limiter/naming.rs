@@ -15,7 +15,7 @@ const MAX_REFERENCE_KEY: usize = 8_192;
 pub struct Naming<'a, 'r> {
     pub keys: &'a KeySpace,
     pub domain: &'a [u8],
-    pub rules: &'r Domain,
+    pub rules: &'a Domain,
     pub descriptor: &'a Descriptor,
     pub found: Option<&'a Match<'r>>,
     /// As in the reference, an override is counted for each value even where its rule shares a threshold.

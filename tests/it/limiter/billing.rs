@@ -1,6 +1,10 @@
 //! Months and years that start on a date which the call brings.
 
-use jiff::{Timestamp, ToSpan, civil::date, tz::TimeZone};
+use jiff::{
+    Timestamp, ToSpan,
+    civil::{Time, date},
+    tz::TimeZone,
+};
 use proptest::{prelude::*, test_runner::RngSeed};
 use sluicegate::{
     limit::{Unit, Window},
@@ -84,9 +88,9 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn the_edges_are_whole_months_from_the_date(days in 0..4_000, months in 1..30, nth in -5..40, share in 0.0..1.0) {
+    fn the_edges_are_whole_months_from_the_date(days in 0..4_000_i32, months in 1..30_i32, nth in -5..40_i32, share in 0.0..1.0_f64) {
         let since = date(2020, 1, 1) + days.days();
-        let edge = |nth: i32| (since + (nth * months).months()).to_zoned(TimeZone::UTC).unwrap().timestamp();
+        let edge = |nth: i32| TimeZone::UTC.to_timestamp((since + (nth * months).months()).to_datetime(Time::midnight())).unwrap();
         let [start, end, next_end] = [nth, nth + 1, nth + 2].map(|nth| edge(nth).as_microsecond() as u64);
         let window = Window::new(Unit::Month, months as u32, None).counted_from(since.to_string().as_bytes()).unwrap();
         for now in [start, start + ((end - start) as f64 * share) as u64, end - 1] {
