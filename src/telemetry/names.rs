@@ -3,7 +3,7 @@
 //! A series is known by its key: the domain and each level's key and value, between separators that text does not
 //! have. Workers spell only keys. The control thread turns a key into a statsd name, and that into labels.
 
-use std::{fmt::Write, sync::LazyLock};
+use std::{borrow::Cow, fmt::Write, sync::LazyLock};
 
 use regex::{Captures, Regex};
 
@@ -49,6 +49,14 @@ fn push_level(out: &mut Vec<u8>, key: &[u8], value: Option<&[u8]>) {
     }
 }
 
+/// A dot in a list's name would end its Prometheus label.
+fn level_value(level: &Level) -> Option<Cow<'_, str>> {
+    match &level.selector {
+        Selector::CidrFile(path) => Some(path.replace('.', "_").into()),
+        _ => level.masked_text(),
+    }
+}
+
 fn restart(out: &mut Vec<u8>, domain: &[u8]) {
     out.clear();
     out.extend_from_slice(domain);
@@ -58,7 +66,7 @@ fn restart(out: &mut Vec<u8>, domain: &[u8]) {
 pub fn write_rule_key(out: &mut Vec<u8>, rule: &Rule) {
     restart(out, rule.domain.as_bytes());
     for level in &rule.path {
-        push_level(out, level.key.as_bytes(), level.masked_text().as_deref().map(str::as_bytes));
+        push_level(out, level.key.as_bytes(), level_value(level).as_deref().map(str::as_bytes));
     }
 }
 
@@ -71,7 +79,7 @@ pub fn write_value_key(out: &mut Vec<u8>, domain: &[u8], rule: Option<&Rule>, en
     for (i, entry) in entries.iter().enumerate() {
         let key = shortened(&entry.key);
         match rule.and_then(|rule| rule.path.get(i).filter(|level| !shows_value(rule, level))) {
-            Some(level) => push_level(out, key, level.masked_text().as_deref().map(str::as_bytes)),
+            Some(level) => push_level(out, key, level_value(level).as_deref().map(str::as_bytes)),
             None if entry.value.is_empty() && !keeps_empty => push_level(out, key, None),
             None => push_level(out, key, Some(shortened(&mask::value(&entry.key, &entry.value)))),
         }

@@ -34,6 +34,8 @@ async fn a_list_reloads_and_keeps_its_counts_and_no_mistake_holds_the_other_file
     let counter = &listed["counters"][0];
     assert_eq!((counter["descriptor"].as_str(), counter["remaining"].as_u64()), (Some("ip=a.txt"), Some(7)));
 
+    assert_eq!(server.metrics().await.sum("ratelimit_service_rate_limit_total_hits", &[("key1", "ip_a_txt")]), 3.0);
+
     write("a.txt", "<html>");
     server.wait_for_log("a.txt:1: error").await;
     server.replace_rules(&rules("a.txt", 20));

@@ -101,9 +101,10 @@ function rows(rule, before) {
 }
 
 /** @param {Level} level */
-function levelName({ text, source, share_threshold, ipv4_prefix, ipv6_prefix }) {
+function levelName({ text, source, share_threshold, sensitive, ipv4_prefix, ipv6_prefix }) {
   const tags = [
     share_threshold && "share_threshold",
+    sensitive && "sensitive",
     ipv4_prefix !== null && `IPv4 /${ipv4_prefix}`,
     ipv6_prefix !== null && `IPv6 /${ipv6_prefix}`,
   ];

@@ -49,6 +49,7 @@
  * @property {string} text
  * @property {string} source
  * @property {boolean} share_threshold
+ * @property {boolean} sensitive
  * @property {number | null} ipv4_prefix
  * @property {number | null} ipv6_prefix
  */
