@@ -25,6 +25,7 @@ pub struct Phase {
     pub calls: Option<u64>,
     /// Calls a second. Without it, each answer is followed at once by the next call.
     pub rate: Option<f64>,
+    pub burst: u64,
     pub timeout: Duration,
 }
 
@@ -59,7 +60,9 @@ impl<'a> Driver<'a> {
             (Some(rate), Some(time)) => phase.calls.unwrap_or(u64::MAX).min((rate * time.as_secs_f64()).ceil() as u64),
             _ => phase.calls.unwrap_or(u64::MAX),
         };
-        let scheduled = |call: u64| phase.rate.map(|rate| start + Duration::from_secs_f64(call as f64 / rate));
+        let scheduled = |call: u64| {
+            phase.rate.map(|rate| start + Duration::from_secs_f64((call - call % phase.burst) as f64 / rate))
+        };
         let late = || format!("no answer in {:?}", phase.timeout);
         loop {
             // A call that was due before the end, and has had room since then, is still sent.

@@ -41,6 +41,8 @@ pub struct Plan {
     pub in_flight: usize,
     /// Calls a second. Without it, each answer is followed at once by the next call.
     pub rate: Option<f64>,
+    /// At a fixed rate, each thread's calls come due this many at a time.
+    pub burst: u64,
     /// Load that is sent first and left out of the report.
     pub warm_up: Duration,
     /// The run ends after this time or this many calls.
@@ -81,13 +83,13 @@ fn run_thread(plan: &Plan, index: usize, connected: &Barrier, progress: &Progres
     runtime.block_on(async {
         let mut driver = Driver::new(callers, Requests::new(&plan.workload), progress)?;
         if !progress.stop.load(Relaxed) {
-            driver.run(Phase { time: Some(plan.warm_up), calls: None, rate, timeout }).await?;
+            driver.run(Phase { time: Some(plan.warm_up), calls: None, rate, burst: plan.burst, timeout }).await?;
             ensure!(driver.has_callers(), "no call of the warm-up was answered in {timeout:?}");
         }
         if progress.stop.load(Relaxed) {
             return Ok(Measurements::default());
         }
-        driver.run(Phase { time: plan.time, calls, rate, timeout }).await
+        driver.run(Phase { time: plan.time, calls, rate, burst: plan.burst, timeout }).await
     })
 }
 

@@ -15,13 +15,27 @@ use crate::{
 
 /// Stands for a random number below it.
 #[derive(Clone, Copy, Debug)]
-pub struct Bound(u64);
+pub struct Bound {
+    below: u64,
+    /// Written `~N`: the chance of each number falls with its rank, by Zipf's law.
+    skewed: bool,
+}
 
 impl FromStr for Bound {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.parse().ok().filter(|&bound| bound > 0).map(Self).ok_or("write a whole number above 0")
+        let below = text.strip_prefix('~').unwrap_or(text).parse().ok().filter(|&bound| bound > 0);
+        Ok(Self { below: below.ok_or("write a whole number above 0")?, skewed: text.starts_with('~') })
+    }
+}
+
+impl Bound {
+    fn draw(self, random: &mut SmallRng) -> u64 {
+        match self.skewed {
+            true => ((self.below as f64 + 1.0).powf(random.random()) as u64).min(self.below) - 1,
+            false => random.random_range(0..self.below),
+        }
     }
 }
 
@@ -59,8 +73,8 @@ impl<'a> Requests<'a> {
         let entries = self.request.descriptors.iter_mut().flat_map(|descriptor| &mut descriptor.entries);
         let values = self.workload.descriptors.iter().flat_map(|template| &template.0).map(|(_, value)| value);
         for (entry, value) in entries.zip(values) {
-            entry.value = value.fill(&mut self.values, |&Bound(bound), out| {
-                out.extend_from_slice(itoa::Buffer::new().format(self.random.random_range(0..bound)).as_bytes());
+            entry.value = value.fill(&mut self.values, |bound, out| {
+                out.extend_from_slice(itoa::Buffer::new().format(bound.draw(&mut self.random)).as_bytes());
             });
         }
         &self.request
@@ -81,6 +95,14 @@ mod tests {
         let drawn: BTreeSet<_> = (0..500).map(|_| requests.draw().descriptors[0].entries[0].value.clone()).collect();
         assert_eq!(Vec::from_iter(drawn), ["10.0.0.0/{9}", "10.0.0.1/{9}", "10.1.0.0/{9}", "10.1.0.1/{9}"]);
         assert_eq!(requests.draw().descriptors[0].entries[1].value, "/a,");
+    }
+
+    #[test]
+    fn a_skewed_bound_draws_each_power_of_ten_as_often() {
+        let (bound, mut random) = ("~999".parse::<Bound>().unwrap(), rand::SeedableRng::seed_from_u64(1));
+        let mut by_digits = [0; 3];
+        (0..3_000).for_each(|_| by_digits[(bound.draw(&mut random) + 1).ilog10() as usize] += 1);
+        assert!(by_digits.iter().all(|count| (900..1_100).contains(count)), "{by_digits:?}");
     }
 
     #[test]

@@ -39,6 +39,9 @@ pub struct Args {
     /// Send this many calls a second, and count latency from when each was due [default: as many as are answered]
     #[arg(long, short, value_name = "N", value_parser = rate)]
     rate: Option<f64>,
+    /// With --rate, send calls this many at a time
+    #[arg(long, value_name = "N", default_value = "1", requires = "rate", value_parser = up_to(100_000))]
+    burst: usize,
     /// How long to measure [default: 10s, or as long as --calls takes]
     #[arg(long, short, value_name = "TIME", value_parser = positive_duration)]
     duration: Option<Duration>,
@@ -105,6 +108,7 @@ impl Args {
             connections,
             in_flight,
             rate: self.rate,
+            burst: self.burst as u64,
             warm_up: self.warm_up.or(unless_counted(1)).unwrap_or_default(),
             time: self.duration.or(unless_counted(10)),
             calls: self.calls,
