@@ -16,6 +16,9 @@ pub enum Figure {
     CounterBytes,
     P50,
     P99,
+    /// What the rate-limit filter adds to a request's median time in Envoy.
+    Added,
+    Failed,
     Start,
     ServerBusy,
     /// Near 100%, the load and not the server sets the rate.
@@ -23,7 +26,7 @@ pub enum Figure {
 }
 
 /// Each figure's heading and decimals.
-const COLUMNS: [(Figure, &str, usize); 11] = [
+const COLUMNS: [(Figure, &str, usize); 13] = [
     (Figure::Rate, ">calls/s", 0),
     (Figure::ServerCpu, ">CPU µs", 2),
     (Figure::RedisCpu, ">Redis µs", 2),
@@ -32,6 +35,8 @@ const COLUMNS: [(Figure, &str, usize); 11] = [
     (Figure::CounterBytes, ">B/counter", 0),
     (Figure::P50, ">p50 µs", 0),
     (Figure::P99, ">p99 µs", 0),
+    (Figure::Added, ">added µs", 0),
+    (Figure::Failed, ">failed %", 2),
     (Figure::Start, ">start ms", 0),
     (Figure::ServerBusy, ">busy %", 1),
     (Figure::LoadBusy, ">load %", 0),
@@ -63,7 +68,7 @@ impl Figures {
     fn lead(&self, peers: &[(Contender, Self)], figure: Figure) -> Option<f64> {
         let ours = self.get(figure)?;
         let leads = peers.iter().filter_map(|(_, peer)| match figure {
-            Figure::Scripts | Figure::ServerBusy | Figure::LoadBusy => None,
+            Figure::Scripts | Figure::Failed | Figure::ServerBusy | Figure::LoadBusy => None,
             Figure::Rate => Some(ours / peer.get(figure)?),
             _ => Some(peer.get(figure)? / ours),
         });

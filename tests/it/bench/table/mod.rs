@@ -79,3 +79,8 @@ async fn the_main_rows_run_and_get_the_right_answers() {
 async fn the_wide_rows_run_and_get_the_right_answers() {
     runs_for_a_moment("wide").await;
 }
+
+#[tokio::test]
+async fn the_sidecar_rows_run_and_get_the_right_answers() {
+    runs_for_a_moment("sidecar sidecar-wide").await;
+}

@@ -1,13 +1,16 @@
 //! The work that each row of the table does.
 
+use std::time::Duration;
+
 use super::{
     figures::Figure::{self, Memory, P50, P99, RedisCpu, ServerCpu},
     servers::Contender::{self, Limitador, Reference},
 };
 
-/// Calls a day: more than any run sends.
+/// A limit that is more than any run sends.
 pub const AMPLE: u64 = 1_000_000_000;
 pub const FLOODERS: u64 = 50;
+pub const HOUR: Duration = Duration::from_hours(1);
 const USERS: &str = "user=u{100000}";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -21,8 +24,8 @@ pub enum Size {
 pub enum Store {
     Embedded,
     Redis,
-    /// Behind a proxy that holds each reply for a millisecond or two.
-    DistantRedis,
+    /// Behind a proxy that holds each reply for so many milliseconds, or up to one more.
+    DistantRedis(u64),
     Cluster,
 }
 
@@ -33,7 +36,10 @@ pub enum Way {
     Tls,
     UnixSocket,
     Json,
+    /// For one counter.
     Envoy,
+    /// Each request is a new user's, and Envoy waits its usual 20 ms. Calls may fail.
+    EnvoyByUser,
 }
 
 #[derive(Clone)]
@@ -51,30 +57,42 @@ pub struct Row {
     pub descriptors: Vec<String>,
     /// If there are any, each key gets a rule for each of these in place of one for any value.
     pub rule_values: Vec<String>,
-    /// Calls a day.
     pub limit: u64,
+    /// An hour or a day.
+    pub window: Duration,
+    /// Every caller has used up the limit before the measured time.
+    pub is_flood: bool,
+    /// Servers, which share one core and take turns.
+    pub replicas: u64,
     /// More of `rate_limit`, for Sluicegate alone.
     pub option: &'static str,
+    /// The key whose rule does not get the option.
+    pub exact_key: Option<&'static str>,
     pub environment: Vec<(&'static str, String)>,
     /// More arguments for `sluicegate bench`.
     pub load: String,
     /// Calls before the measured time.
     pub warm_up: u64,
+    /// A pause after them, in which replicas count each other.
+    pub settle: Duration,
     pub reloads: bool,
     pub uses_both_cores: bool,
 }
 
-/// `wanted` is names of rows, or `main`, `wide` or `all`.
+/// `wanted` is names of rows, or `main`, `wide`, `sidecar`, `sidecar-wide` or `all`.
 pub fn select(wanted: &str, size: Size) -> Vec<Row> {
     let (main, wide) = (main(size), wide(size));
-    let all = [main.clone(), wide.clone()].concat();
+    let (sidecar, sidecar_wide) = (sidecar(size), sidecar_wide(size));
+    let all = [main.clone(), wide.clone(), sidecar.clone(), sidecar_wide.clone()].concat();
     let find = |name| match name {
         "main" => main.clone(),
         "wide" => wide.clone(),
+        "sidecar" => sidecar.clone(),
+        "sidecar-wide" => sidecar_wide.clone(),
         "all" => all.clone(),
         _ => vec![all.iter().find(|row| row.name == name).cloned().unwrap_or_else(|| {
             let names: Vec<_> = all.iter().map(|row| row.name).collect();
-            panic!("there is no row {name:?}; choose from main, wide, all, {}", names.join(", "))
+            panic!("there is no row {name:?}; choose from main, wide, sidecar, sidecar-wide, all, {}", names.join(", "))
         })],
     };
     wanted.split_whitespace().flat_map(find).collect()
@@ -98,12 +116,31 @@ impl Size {
             descriptors: vec![USERS.into()],
             rule_values: Vec::new(),
             limit: AMPLE,
+            window: 24 * HOUR,
+            is_flood: false,
+            replicas: 1,
             option: "",
+            exact_key: None,
+            settle: Duration::ZERO,
             environment: Vec::new(),
             load: String::new(),
             warm_up: self.of(20_000),
             reloads: false,
             uses_both_cores: false,
+        }
+    }
+
+    /// Replicas that share `rate` calls a second from 100,000 users, each of whom may make 1,000 an hour.
+    fn quiet(self, name: &'static str, about: &'static str, replicas: u64, rate: u64) -> Row {
+        let replicas = if self == Self::Full { replicas } else { replicas.min(2) };
+        Row {
+            replicas,
+            limit: if self == Self::Full { 1_000 } else { 100 },
+            window: HOUR,
+            load: format!("--rate {rate}"),
+            warm_up: self.of(2_000),
+            settle: Duration::from_secs(if self == Self::Full { 2 } else { 0 }),
+            ..self.row(name, about)
         }
     }
 }
@@ -121,10 +158,11 @@ fn main(size: Size) -> Vec<Row> {
         Row {
             descriptors: vec![format!("user=u{{{FLOODERS}}}")],
             limit: 2,
+            is_flood: true,
             warm_up: size.of(20_000).max(30 * FLOODERS),
             ..row("flood", "Redis, a flood from 50 refused callers; under 500 scripts a second", &[(ServerCpu, 6.0)])
         },
-        cluster(row("cluster", "Three-primary Cluster, 100,000 users", &[(ServerCpu, 5.0), (RedisCpu, 1.0)])),
+        cluster(row("cluster", "Three-primary Cluster, 100,000 users", &[(ServerCpu, 6.0), (RedisCpu, 1.5)])),
         cluster(three(row("cluster-three", "Cluster, three descriptors", &[(ServerCpu, 5.0), (RedisCpu, 1.0)]))),
         Row {
             store: Store::Embedded,
@@ -199,7 +237,7 @@ fn wide(size: Size) -> Vec<Row> {
             ..by(Way::Envoy, row("envoy", "Requests through Envoy, on the load's core, for one counter"))
         },
         load("--in-flight 1", row("quiet", "One call in flight, so no batches")),
-        Row { store: Store::DistantRedis, ..row("distant", "Redis 1 to 2 ms away") },
+        Row { store: Store::DistantRedis(1), ..row("distant", "Redis 1 to 2 ms away") },
         Row {
             store: Store::Embedded,
             uses_both_cores: true,
@@ -208,5 +246,62 @@ fn wide(size: Size) -> Vec<Row> {
         Row { warm_up: 1, baseline: None, ..load("--rate 0.5", row("idle", "A call every 2 s")) },
         counters(1_000_000, alone("embedded", row("counters-1m", "Embedded, a million counters"))),
         counters(10_000_000, alone("counters-1m", row("counters-10m", "Embedded, ten million counters"))),
+    ]
+}
+
+fn tolerant(row: Row) -> Row {
+    Row { option: "tolerance: 10%", ..row }
+}
+
+/// Quiet replicas, as sidecars are. Their targets are completed by the row `cluster`.
+fn sidecar(size: Size) -> Vec<Row> {
+    let ten = |name, about, targets| Row { targets, ..size.quiet(name, about, 10, 2_000) };
+    vec![
+        tolerant(ten(
+            "tolerant",
+            "Ten replicas at 200/s, tolerance: 10%",
+            &[(P50, 1.4), (P99, 3.0), (ServerCpu, 2.0), (RedisCpu, 3.0)][..],
+        )),
+        Row {
+            store: Store::DistantRedis(1),
+            ..tolerant(ten(
+                "tolerant-1ms",
+                "The same, with Redis 1 to 2 ms away",
+                &[(P50, 8.0), (P99, 5.0), (ServerCpu, 2.0), (RedisCpu, 3.0)],
+            ))
+        },
+        Row {
+            store: Store::DistantRedis(30),
+            way: Way::EnvoyByUser,
+            ..tolerant(ten("tolerant-30ms", "The same, with Redis 30 ms away, through Envoy; no call should fail", &[]))
+        },
+        ten("exact", "Ten replicas at 200/s, exact", &[(P50, 1.0), (P99, 2.0), (ServerCpu, 1.5), (RedisCpu, 0.65)]),
+        Row {
+            targets: &[(P50, 1.7), (P99, 4.0), (ServerCpu, 2.5), (RedisCpu, 5.0)],
+            ..tolerant(size.quiet("tolerant-10000", "One replica at 10,000/s, tolerance: 10%", 1, 10_000))
+        },
+    ]
+}
+
+/// Each changes one thing in the row `tolerant`.
+fn sidecar_wide(size: Size) -> Vec<Row> {
+    let of = |replicas, rate, name, about| Row {
+        peers: &[Reference],
+        baseline: Some("tolerant"),
+        ..tolerant(size.quiet(name, about, replicas, rate))
+    };
+    let row = |name, about| of(10, 2_000, name, about);
+    let three =
+        |row| Row { descriptors: [USERS, "path=/p{200}", "site=all"].map(Into::into).into(), limit: AMPLE, ..row };
+    vec![
+        Row { descriptors: vec!["user=u{~100000}".into()], ..row("skewed", "A few users make most calls") },
+        Row { load: "--rate 2000 --burst 100".into(), ..row("bursts", "Calls come 100 at a time") },
+        three(row("tolerant-three", "Three descriptors: user, 200 paths, global")),
+        Row { exact_key: Some("user"), ..three(row("mixed", "The same, and the user's limit is exact")) },
+        of(2, 400, "replicas-2", "Two replicas at 200/s"),
+        of(100, 2_000, "replicas-100", "100 replicas at 20/s"),
+        Row { way: Way::UnixSocket, ..row("tolerant-unix", "A Unix socket") },
+        Row { way: Way::EnvoyByUser, ..of(1, 200, "tolerant-envoy", "One replica at 200/s, through Envoy") },
+        Row { way: Way::EnvoyByUser, option: "", ..of(1, 200, "exact-envoy", "The same, exact") },
     ]
 }

@@ -9,7 +9,7 @@ use std::{
 use serde_json::json;
 use tokio::net::TcpStream;
 
-use super::rows::{Row, Store};
+use super::rows::{HOUR, Row, Store};
 use crate::support::{Cluster, Link, Proxy, Redis, Server, ServerBuilder};
 
 const RULES: &str = "ratelimit/config/rules.yaml";
@@ -33,10 +33,10 @@ impl Backend {
         match store {
             Store::Embedded => Self::Embedded,
             Store::Redis => Self::Single(Box::new(Redis::start().await), None),
-            Store::DistantRedis => {
+            Store::DistantRedis(millis) => {
                 let redis = Redis::start().await;
                 let proxy = Proxy::to(redis.port).await;
-                proxy.set(Link::Slow(Duration::from_millis(1)));
+                proxy.set(Link::Slow(Duration::from_millis(millis)));
                 Self::Single(Box::new(redis), Some(proxy))
             }
             Store::Cluster => Self::Cluster(Cluster::start().await),
@@ -111,13 +111,16 @@ impl Contender {
         let text = if self == Self::Limitador {
             let limits = keys.enumerate().map(|(i, key)| {
                 let variables = [format!("descriptors[{i}].{key}")];
-                json!({"namespace": "test", "max_value": row.limit, "seconds": 86_400, "conditions": [], "variables": variables})
+                json!({"namespace": "test", "max_value": row.limit, "seconds": row.window.as_secs(), "conditions": [], "variables": variables})
             });
             serde_json::to_string(&Vec::from_iter(limits)).unwrap()
         } else {
-            let option = if self == Self::Sluicegate { row.option } else { "" };
-            let limit = format!("rate_limit: {{requests_per_unit: {}, unit: day, {option}}}", row.limit - version);
-            let rules = keys.map(|key| match &row.rule_values[..] {
+            let unit = if row.window == HOUR { "hour" } else { "day" };
+            let limit = |key| {
+                let option = if self == Self::Sluicegate && row.exact_key != Some(key) { row.option } else { "" };
+                format!("rate_limit: {{requests_per_unit: {}, unit: {unit}, {option}}}", row.limit - version)
+            };
+            let rules = keys.map(|key| (key, limit(key))).map(|(key, limit)| match &row.rule_values[..] {
                 [] => format!("  - {{key: {key}, {limit}}}\n"),
                 values => {
                     values.iter().map(|value| format!("  - {{key: {key}, value: {value:?}, {limit}}}\n")).collect()
