@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use bytes::Bytes;
 
-use crate::limit::Unit;
+use crate::limit::{Keyword, Unit};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Call {
@@ -32,7 +32,7 @@ pub struct Entry {
     pub value: Bytes,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Override {
     pub rate: u32,
     pub unit: Unit,
@@ -79,6 +79,31 @@ impl fmt::Display for Descriptor {
     }
 }
 
+/// Reads `5/hour`, or `5/10minute` with a multiplier.
+impl FromStr for Override {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let read = |(rate, window): (&str, &str)| {
+            let (multiplier, unit) = window.split_at(window.find(char::is_alphabetic)?);
+            let multiplier = if multiplier.is_empty() { 1 } else { multiplier.parse().ok()? };
+            Some(Self { rate: rate.parse().ok()?, unit: Unit::from_word(unit)?, multiplier })
+        };
+        text.split_once('/')
+            .and_then(read)
+            .ok_or_else(|| format!("{text:?} is not a limit such as 5/hour or 5/10minute"))
+    }
+}
+
+impl fmt::Display for Override {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.multiplier {
+            1 => write!(f, "{}/{}", self.rate, self.unit.word()),
+            multiplier => write!(f, "{}/{multiplier}{}", self.rate, self.unit.word()),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -90,5 +115,8 @@ mod tests {
         assert_eq!(descriptor.to_string(), "a%3Db=x%2C%25%1B%FF%20=y,empty=");
         assert_eq!(descriptor.to_string().parse(), Ok(descriptor));
         assert_eq!("a=1, b=2".parse::<Descriptor>(), "a=1,b=2".parse());
+        for limit in ["5/hour", "0/10minute"] {
+            assert_eq!(limit.parse::<Override>().unwrap().to_string(), limit);
+        }
     }
 }

@@ -102,7 +102,7 @@ fn answer(admin: &State, states: Vec<impl Into<Counter>>, next: Option<Cursor>) 
 }
 
 pub(super) async fn get(admin: State, uri: Uri) -> Result<Json<Counters>, Error> {
-    let parameters = Parameters::read(&uri, &["domain", "descriptor", "name", "window"])?;
+    let parameters = Parameters::read(&uri, &["domain", "descriptor", "override", "name", "window"])?;
     let (domain, descriptor) = (parameters.domain()?, parameters.descriptor()?);
     let mut states = match read_window(&parameters)? {
         None => admin.limiter.counters(&domain, &descriptor).await?,

@@ -10,6 +10,7 @@ pub mod counters;
 mod dumps;
 mod guard;
 mod pages;
+mod refused;
 mod request;
 mod rules;
 pub mod scrape;
@@ -39,7 +40,7 @@ pub fn router(
 ) -> Router {
     let admin = Arc::new(Admin { limiter, telemetry, sources, started: Instant::now(), baseline: Baseline::default() });
     let callers_data = Router::new()
-        .route("/api/refused", get(status::most_refused))
+        .route("/api/refused", get(refused::list))
         .route("/api/counters", get(counters::list))
         .route("/api/counter", get(counters::get).delete(counters::reset))
         .route("/api/adjustments", get(adjustments::list))

@@ -18,8 +18,9 @@ const FILES: &[(&str, &str, &str)] = files! {
     "image/svg+xml": "icon.svg";
     "text/css; charset=utf-8": "css/base.css", "css/views.css";
     "text/javascript; charset=utf-8":
-        "js/api.js", "js/chart.js", "js/counters.js", "js/dom.js", "js/explain.js", "js/format.js", "js/history.js",
-        "js/main.js", "js/notices.js", "js/overview.js", "js/route.js", "js/rules.js";
+        "js/api.js", "js/chart.js", "js/counters.js", "js/descriptor.js", "js/dom.js", "js/explain.js", "js/feed.js",
+        "js/format.js", "js/history.js", "js/main.js", "js/notices.js", "js/overview.js", "js/refused.js", "js/reset.js",
+        "js/route.js", "js/rules.js";
 };
 
 const INDEX: &str = "\
@@ -27,11 +28,11 @@ const INDEX: &str = "\
 /rlconfig: the rules in force, a line for each limit
 /stats: this replica's statistics, under their statsd names
 /api/status: this replica's calls and latency, its busiest rules, and the store's health
-/api/refused: the descriptors that this replica refuses most
-/api/rules?search=&offset=&limit=: the rules in force, and how the last load went
+/api/refused?contains=&limit=: the descriptors that this replica refuses most
+/api/rules?search=&domain=&path=&offset=&limit=: the rules in force, and how the last load went
 /api/explain?domain=&descriptor=: the rule, limits and keys of each descriptor
 /api/counters?domain=&contains=&cursor=&limit=: the counters in use
-/api/counter?domain=&descriptor=: a descriptor's counters; DELETE resets them
+/api/counter?domain=&descriptor=&override=: a descriptor's counters; DELETE resets them
 /api/adjustments?domain=&kind=&contains=&cursor=&limit=: the overrides, credits and blocks in force
 /api/override?domain=&descriptor=&name=&to=&times=&for=&until=&forever=&reason=: PUT sets one, and DELETE ends it
 /api/block?domain=&descriptor=&for=&until=&forever=&reason=: PUT blocks, and DELETE unblocks

@@ -93,8 +93,10 @@ impl Parameters {
         Ok(self.required("domain")?.to_owned().into())
     }
 
+    /// With the `override` that the caller sends along, if one is given.
     pub fn descriptor(&self) -> Result<Descriptor, Error> {
-        self.required("descriptor")?.parse().map_err(Error::bad_request)
+        let limit = self.optional("override")?.map(str::parse).transpose().map_err(Error::bad_request)?;
+        Ok(Descriptor { limit, ..self.required("descriptor")?.parse().map_err(Error::bad_request)? })
     }
 
     pub fn descriptors(&self) -> Result<Vec<Descriptor>, Error> {

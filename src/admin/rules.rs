@@ -47,7 +47,7 @@ struct Row {
 }
 
 pub async fn list(admin: State, uri: Uri) -> Result<Json<Page>, Error> {
-    let parameters = Parameters::read(&uri, &["search", "offset", "limit"])?;
+    let parameters = Parameters::read(&uri, &["search", "domain", "path", "offset", "limit"])?;
     let search = parameters.optional("search")?.unwrap_or_default();
     // Whoever has a secret finds its rule, but a part of one finds nothing.
     let (masked, search) = (Fingerprint::of(search.as_bytes()).to_string(), search.to_lowercase());
@@ -61,7 +61,10 @@ pub async fn list(admin: State, uri: Uri) -> Result<Json<Page>, Error> {
         return Err(Error::bad_request(format!("search has more than {MAX_WORDS} words")));
     }
     let all = rules.iter().flat_map(|rules| rules.all());
-    let found: Vec<_> = giving_way(all).filter(|rule| mentions(rule, &words, &masked)).collect();
+    let (domain, path) = (parameters.optional("domain")?, parameters.optional("path")?);
+    let is_named =
+        |rule: &&Rule| domain.is_none_or(|it| *rule.domain == *it) && path.is_none_or(|it| rule.path_text() == it);
+    let found: Vec<_> = giving_way(all).filter(is_named).filter(|rule| mentions(rule, &words, &masked)).collect();
     let row = |&rule: &&Rule| Row {
         domain: rule.domain.clone(),
         levels: rules.map(|rules| rules.levels(rule)).unwrap_or_default(),

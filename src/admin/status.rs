@@ -79,26 +79,3 @@ fn script_totals() -> Option<(u64, f64)> {
     let histogram = family.get_metric().first()?.get_histogram();
     Some((histogram.get_sample_count(), histogram.get_sample_sum()))
 }
-
-#[derive(Serialize)]
-pub struct MostRefused {
-    keys: Vec<RefusedKey>,
-}
-
-#[derive(Serialize)]
-struct RefusedKey {
-    domain: String,
-    descriptor: String,
-    truncated: bool,
-    refusals: u64,
-}
-
-pub async fn most_refused(admin: State) -> Json<MostRefused> {
-    let keys = admin.telemetry.snapshot().most_refused.into_iter().map(|key| RefusedKey {
-        domain: String::from_utf8_lossy(&key.domain).into_owned(),
-        descriptor: key.descriptor.to_string(),
-        truncated: key.truncated,
-        refusals: key.refusals,
-    });
-    Json(MostRefused { keys: keys.collect() })
-}

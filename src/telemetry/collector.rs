@@ -11,6 +11,7 @@ use super::{
     dotted,
     loads::LOADS,
     logs,
+    most_refused::RefusedKey,
     recorder::{Config, Recorder},
     stats::{Snapshot, Stats},
     traces::Traces,
@@ -48,6 +49,11 @@ impl Telemetry {
     /// This replica's figures since it started, up to the last call.
     pub fn snapshot(&self) -> Snapshot {
         self.collect().snapshot(self.config.count)
+    }
+
+    /// The keys that were refused in the last ten minutes, the worst first.
+    pub fn most_refused(&self) -> Vec<RefusedKey> {
+        self.collect().most_refused.ranked()
     }
 
     /// The body of `/stats`: a `name: value` line for each counter, under its statsd name. Names that callers

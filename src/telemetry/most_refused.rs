@@ -15,6 +15,7 @@ use foldhash::{HashMap, quality::RandomState};
 use crate::{
     call::{Descriptor, Entry},
     mask,
+    rules::Rule,
 };
 
 const CAPACITY: usize = 512;
@@ -31,12 +32,16 @@ static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 #[derive(Clone, Debug)]
 pub struct RefusedKey {
     pub domain: Bytes,
-    /// Only its entries are set. They are the caller's bytes, with secrets masked.
+    /// Its entries and its override. The entries are the caller's bytes, with secrets masked.
     pub descriptor: Descriptor,
-    /// The descriptor was too long to keep whole.
+    /// The path of its rule.
+    pub rule: Option<String>,
+    /// The descriptor was too long to keep whole, and a value has `...` in its middle.
     pub truncated: bool,
     /// Refusals since the key entered the table, so never more than the truth.
     pub refusals: u64,
+    /// When its last refusal was collected. Like `rule`, it is set by [`MostRefused::absorb`], to spare the workers.
+    pub seen: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -45,31 +50,32 @@ pub struct MostRefused(HashMap<u64, Candidate>);
 struct Candidate {
     key: RefusedKey,
     votes: u64,
-    /// Set by [`MostRefused::absorb`], so that workers need not read the clock.
-    seen: Option<Instant>,
+    rule: Option<usize>,
 }
 
 impl MostRefused {
-    pub fn count(&mut self, domain: &[u8], descriptor: &Descriptor) {
-        let hash = HASHER.hash_one((domain, &descriptor.entries));
+    pub fn count(&mut self, domain: &[u8], descriptor: &Descriptor, rule: Option<usize>) {
+        let hash = HASHER.hash_one((domain, &descriptor.entries, descriptor.limit));
         if let Some(candidate) = self.0.get_mut(&hash) {
             candidate.votes += 1;
             candidate.key.refusals += 1;
         } else if self.0.len() < CAPACITY {
-            self.0.insert(hash, Candidate { key: RefusedKey::first(domain, descriptor), votes: 1, seen: None });
+            self.0.insert(hash, Candidate { key: RefusedKey::first(domain, descriptor), votes: 1, rule });
         } else {
             self.take_votes(1);
         }
     }
 
-    pub fn absorb(&mut self, other: Self, now: Instant) {
+    pub fn absorb(&mut self, other: Self, rules: &[Rule], now: Instant) {
         for (hash, newcomer) in other.0 {
             let (votes, refusals) = (newcomer.votes, newcomer.key.refusals);
+            let rule = newcomer.rule.map(|id| rules[id].path_text());
             let known = self.0.entry(hash).and_modify(|known| {
                 known.votes += votes;
                 known.key.refusals += refusals;
             });
-            known.or_insert(newcomer).seen = Some(now);
+            let key = &mut known.or_insert(newcomer).key;
+            (key.rule, key.seen) = (rule, Some(now));
         }
         if self.0.len() > CAPACITY {
             let mut votes: Vec<u64> = self.0.values().map(|candidate| candidate.votes).collect();
@@ -78,14 +84,14 @@ impl MostRefused {
     }
 
     pub fn expire(&mut self, now: Instant) {
-        self.0.retain(|_, candidate| candidate.seen.is_none_or(|seen| now - seen < FORGET_AFTER));
+        self.0.retain(|_, candidate| candidate.key.seen.is_none_or(|seen| now - seen < FORGET_AFTER));
     }
 
-    /// The `count` most refused, the worst first.
-    pub fn top(&self, count: usize) -> Vec<RefusedKey> {
-        let mut keys: Vec<_> = self.0.values().map(|candidate| &candidate.key).collect();
-        keys.sort_unstable_by_key(|key| std::cmp::Reverse(key.refusals));
-        keys.into_iter().take(count).cloned().collect()
+    /// The worst first.
+    pub fn ranked(&self) -> Vec<RefusedKey> {
+        let mut keys: Vec<_> = self.0.values().map(|candidate| candidate.key.clone()).collect();
+        keys.sort_by_key(|key| std::cmp::Reverse(key.refusals));
+        keys
     }
 
     fn take_votes(&mut self, votes: u64) {
@@ -106,13 +112,13 @@ impl RefusedKey {
                 break;
             };
             let value = mask::value(key, value);
-            let kept = value.len().min(left);
-            entries.push(Entry::new(key, &value[..kept]));
-            truncated |= kept < value.len();
-            room = left - kept;
+            let ends = || [&value[..left / 2], b"...", &value[value.len() - left / 2..]].concat();
+            entries.push(if value.len() <= left { Entry::new(key, &value) } else { Entry::new(key, ends()) });
+            truncated |= left < value.len();
+            room = left.saturating_sub(value.len());
         }
-        let descriptor = Descriptor { entries, ..Descriptor::default() };
-        Self { domain: Bytes::copy_from_slice(domain), descriptor, truncated, refusals: 1 }
+        let descriptor = Descriptor { entries, limit: descriptor.limit, ..Descriptor::default() };
+        Self { domain: Bytes::copy_from_slice(domain), descriptor, rule: None, truncated, refusals: 1, seen: None }
     }
 }
 
@@ -130,21 +136,22 @@ mod tests {
         for round in 0..4 {
             let mut worker = MostRefused::default();
             for i in 0..10_000 {
-                worker.count(b"api", &user(if i % 50 == 0 { "abuser".into() } else { format!("{round}-{i}") }));
+                worker.count(b"api", &user(if i % 50 == 0 { "abuser".into() } else { format!("{round}-{i}") }), None);
                 assert!(worker.0.len() <= CAPACITY);
             }
-            all.absorb(worker, now);
+            all.absorb(worker, &[], now);
             assert!(all.0.len() <= CAPACITY);
         }
-        let worst = &all.top(1)[0];
+        let worst = &all.ranked()[0];
         assert_eq!((&worst.descriptor, worst.refusals), (&user("abuser"), 800));
         all.expire(now + FORGET_AFTER);
-        assert!(all.top(1).is_empty());
+        assert!(all.ranked().is_empty());
     }
 
     #[test]
     fn a_long_key_is_cut_and_says_so() {
-        let key = RefusedKey::first(b"api", &user("x".repeat(100_000)));
+        let key = RefusedKey::first(b"api", &user("x".repeat(100_000) + "end"));
+        assert!(key.descriptor.entries[0].value.ends_with(b"xend"));
         assert!(key.truncated && key.descriptor.entries[0].value.len() < MAX_KEY_BYTES);
         assert!(!RefusedKey::first(b"api", &user("x")).truncated);
     }

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::{
     hits::Hits,
-    most_refused::{MostRefused, RefusedKey},
+    most_refused::MostRefused,
     names::{self, Naming},
     worker_stats::{CallCounts, Generation, MAX_VALUE_SERIES, Totals, UnknownDomains, WorkerStats},
 };
@@ -18,9 +18,6 @@ use crate::{background::giving_way, rules::Rules};
 
 /// A series that no rule owns is dropped after this long without a hit, which makes room for others.
 const FORGET_AFTER: Duration = Duration::from_secs(3_600);
-
-/// How many of the most refused keys a snapshot has.
-const MOST_REFUSED: usize = 50;
 
 /// This replica's figures since it started. Rates are the differences between two snapshots.
 #[derive(Clone, Debug)]
@@ -33,8 +30,6 @@ pub struct Snapshot {
     /// Each rule that has been hit, by ascending id, with what it decided for the descriptors that matched it. A rule
     /// keeps its figures across reloads while its domain and path stay the same.
     pub by_rule: Vec<(usize, CallCounts)>,
-    /// Keys refused in the last ten minutes, the worst first.
-    pub most_refused: Vec<RefusedKey>,
 }
 
 #[derive(Default)]
@@ -47,7 +42,7 @@ pub struct Stats {
     /// By Prometheus labels, which several series may share. Kept apart so that a sum never falls when one expires.
     pub labelled: HashMap<Arc<str>, Hits>,
     pub unknown_domains: UnknownDomains,
-    most_refused: MostRefused,
+    pub most_refused: MostRefused,
     /// How many series are named after callers' values.
     value_series: usize,
 }
@@ -71,7 +66,6 @@ impl Stats {
 
     pub fn absorb(&mut self, counts: WorkerStats, now: Instant) {
         self.totals += &counts.totals;
-        self.most_refused.absorb(counts.most_refused, now);
         for (domain, count) in counts.unknown_domains.0 {
             self.unknown_domains.add(&domain, count);
         }
@@ -80,7 +74,8 @@ impl Stats {
         }
     }
 
-    fn absorb_generation(&mut self, Generation { rules, by_rule, by_value }: Generation, now: Instant) {
+    fn absorb_generation(&mut self, Generation { rules, by_rule, by_value, most_refused }: Generation, now: Instant) {
+        self.most_refused.absorb(most_refused, rules.all(), now);
         let in_force = self.rules.as_ref().is_some_and(|current| Arc::ptr_eq(current, &rules));
         let mut key = Vec::new();
         for (id, counts) in giving_way(by_rule) {
@@ -163,8 +158,7 @@ impl Stats {
     pub fn snapshot(&self, counting: bool) -> Snapshot {
         let mut by_rule: Vec<_> = self.series.values().filter_map(|s| Some((s.rule?, s.decided))).collect();
         by_rule.sort_unstable_by_key(|(id, _)| *id);
-        let most_refused = self.most_refused.top(MOST_REFUSED);
-        Snapshot { counting, totals: self.totals.clone(), rules: self.rules.clone(), by_rule, most_refused }
+        Snapshot { counting, totals: self.totals.clone(), rules: self.rules.clone(), by_rule }
     }
 }
 

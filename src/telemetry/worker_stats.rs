@@ -24,7 +24,6 @@ pub struct WorkerStats {
     /// One for each set of rules that decided a call, since ids mean nothing across a reload.
     pub generations: Vec<Generation>,
     pub unknown_domains: UnknownDomains,
-    pub most_refused: MostRefused,
     /// Room to spell a series' key in.
     key: Vec<u8>,
     /// How many rules are likely to be hit, so that no call has to wait while a large table grows.
@@ -60,6 +59,7 @@ pub struct Generation {
     pub by_rule: HashMap<usize, RuleCounts>,
     /// By the key of a series that is named after the caller's values.
     pub by_value: HashMap<Box<[u8]>, ValueCounts>,
+    pub most_refused: MostRefused,
 }
 
 pub struct RuleCounts {
@@ -102,7 +102,7 @@ impl WorkerStats {
         for (descriptor, status) in call.descriptors.iter().zip(&answer.statuses) {
             let rule = answer.rule(status);
             if status.refused && answer.refused {
-                self.most_refused.count(&call.domain, descriptor);
+                generation.most_refused.count(&call.domain, descriptor, status.rule);
             }
             let refunded = if descriptor.refund { call.cost_of(descriptor) } else { 0 };
             let hits = Hits::of(answer, status, near_limit_ratio).map(|hits| hits.with_refund(refunded));
@@ -134,7 +134,12 @@ impl Generation {
         let found = generations.iter().rposition(|generation| Arc::ptr_eq(&generation.rules, rules));
         let index = found.unwrap_or_else(|| {
             let by_rule = HashMap::with_capacity(expected_rules);
-            generations.push(Self { rules: rules.clone(), by_rule, by_value: HashMap::default() });
+            generations.push(Self {
+                rules: rules.clone(),
+                by_rule,
+                by_value: HashMap::default(),
+                most_refused: MostRefused::default(),
+            });
             generations.len() - 1
         });
         &mut generations[index]

@@ -4,7 +4,9 @@ mod api;
 mod browser;
 mod command;
 mod dashboard;
+mod freshness;
 mod guards;
+mod keys;
 mod secrets;
 
 use std::time::Duration;

@@ -53,7 +53,8 @@ fn a_rules_verdicts_follow_it_to_its_new_id() {
     let snapshot = stats.snapshot(true);
     assert_eq!(snapshot.by_rule, [(0, CallCounts { allowed: 2, refused: 4, shadowed: 0 })]);
     assert_eq!(snapshot.totals.calls(), 7);
-    assert_eq!((snapshot.most_refused[0].descriptor.to_string(), snapshot.most_refused[0].refusals), ("b=2".into(), 2));
+    let worst = stats.most_refused.ranked().remove(0);
+    assert_eq!((worst.descriptor.to_string(), worst.rule, worst.refusals), ("b=2".into(), Some("b".into()), 2));
 }
 
 #[test]

@@ -95,10 +95,22 @@ impl Browser {
         eventually(&format!("{text:?} in {selector}"), async || self.text(selector).contains(text)).await;
     }
 
-    pub fn click(&self, selector: &str) {
+    /// The element's path in the session.
+    fn find(&self, selector: &str) -> String {
         let found = self.send("/element", json!({"using": "css selector", "value": selector}));
-        let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
-        self.send(&format!("/element/{id}/click"), json!({}));
+        format!("/element/{}", found.as_object().unwrap().values().next().unwrap().as_str().unwrap())
+    }
+
+    pub fn click(&self, selector: &str) {
+        self.send(&format!("{}/click", self.find(selector)), json!({}));
+    }
+
+    /// What is drawn where the element is, as a PNG in base64.
+    pub fn picture_of(&self, selector: &str) -> Value {
+        let mut response =
+            self.agent.get(format!("{}{}/screenshot", self.session, self.find(selector))).call().unwrap();
+        assert!(response.status().is_success());
+        response.body_mut().read_json::<Value>().unwrap()["value"].take()
     }
 
     /// Types into whatever has the focus.

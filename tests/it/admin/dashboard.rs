@@ -49,7 +49,7 @@ async fn watches_refusals(browser: &Browser, server: &Server) {
     .await;
     browser.wait_for("#refused-note", &format!("{refused} since start")).await;
     browser.wait_for("#refused", &refused.to_string()).await;
-    assert_eq!(browser.text("#refused code"), HOSTILE);
+    assert_eq!(browser.text("#refused code"), HOSTILE.replace("%20", " "));
     assert_eq!(browser.evaluate("document.querySelectorAll('main img').length"), 0);
 }
 
@@ -59,7 +59,7 @@ async fn resets_the_most_refused_by_keyboard(browser: &Browser, server: &Server)
     server.client().passes("user=other", 4).await;
     browser.wait_for("#allowed-note", "6 since start").await;
     browser.press(ENTER);
-    browser.wait_for("#counters", HOSTILE).await;
+    browser.wait_for("#counters", &HOSTILE.replace("%20", " ")).await;
     assert_eq!([browser.text("[data-label=Used]"), browser.text("#counters-scope")], ["3", "All replicas"]);
 
     // The dialog opens on Cancel.

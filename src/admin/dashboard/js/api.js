@@ -3,7 +3,8 @@
 import { button, byId, html, typed } from "./dom.js";
 
 const TOKEN = "sluicegate-admin-token";
-const TIMEOUT_MS = 15_000;
+/** A look-up by fingerprint walks the whole store. */
+const TIMEOUT_MS = 60_000;
 
 export class Failure extends Error {
   /**
@@ -34,26 +35,11 @@ export async function request(path, query = {}, method = "GET") {
   throw new Failure(response.status, body.error);
 }
 
-/**
- * Runs a view's requests, and drops the outcome of one that a later one has overtaken.
- * @returns {<T>(asked: Promise<T>, show: (answer: T) => void, fail: (error: unknown) => void) => Promise<void>}
- */
-export function latestOnly() {
-  let latest = 0;
-  return (asked, show, fail) => {
-    const own = ++latest;
-    return asked.then(
-      (answer) => (own === latest ? show(answer) : undefined),
-      (error) => (own === latest ? fail(error) : undefined),
-    );
-  };
-}
-
 export function hasToken() {
   return sessionStorage.getItem(TOKEN) !== null;
 }
 
-/** @param {() => void} changed Called when a token is entered or forgotten. */
+/** @param {() => void} changed Called when a token is entered. */
 export function manageToken(changed) {
   const field = typed("token", HTMLInputElement);
   const dialog = typed("token-dialog", HTMLDialogElement);
@@ -65,7 +51,8 @@ export function manageToken(changed) {
   dialog.addEventListener("close", () => (field.value = ""));
   byId("forget-token").addEventListener("click", () => {
     sessionStorage.removeItem(TOKEN);
-    changed();
+    // Nothing that the token has shown may stay on the page.
+    location.reload();
   });
 }
 

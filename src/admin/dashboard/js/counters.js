@@ -1,17 +1,20 @@
-// Looks counters up, lists them and resets them.
+// Looks counters up and lists them.
 
 /** @import { Counter, Counters } from "./types.js" */
-import { describe, latestOnly, request } from "./api.js";
-import { button, byId, code, fill, html, showTable, subject, typed } from "./dom.js";
+import { describe, request } from "./api.js";
+import { origin, readable, subject } from "./descriptor.js";
+import { LiveRows, button, byId, fill, html, showTable, typed } from "./dom.js";
+import { Feed } from "./feed.js";
 import { NOTHING, count, duration, plural } from "./format.js";
+import { confirmReset, report } from "./reset.js";
 import { current, fillForm, link, submitTo } from "./route.js";
 
 const PAGE = 50;
 
 const lookupForm = typed("lookup-form", HTMLFormElement);
 const listForm = typed("list-form", HTMLFormElement);
-const dialog = typed("reset-dialog", HTMLDialogElement);
-const latest = latestOnly();
+const rows = new LiveRows(byId("counters-rows"));
+const feed = new Feed(byId("counters-card"));
 submitTo(lookupForm, "counters");
 submitTo(listForm, "counters");
 
@@ -27,19 +30,24 @@ export function showCounters(query) {
   const isLookup = query.has("descriptor");
   fillForm(lookupForm, isLookup ? query : new URLSearchParams());
   fillForm(listForm, isLookup ? new URLSearchParams() : query);
-  fill(byId("counters-title"), isLookup ? "Counters of this descriptor" : "Counters in use");
+  const field = typed("lookup-descriptor", HTMLInputElement);
+  field.value = readable(field.value);
+  const under = query.has("override") ? `, under an override of ${query.get("override")}` : "";
+  fill(byId("counters-title"), isLookup ? `Counters of this descriptor${under}` : "Counters in use");
   report("");
   return load(query);
 }
 
 /**
  * @param {URLSearchParams} query
- * @param {string} [cursor] Adds the page that starts here to those shown.
+ * @param {string} [cursor] Adds the page that starts here to those shown, which are then no longer followed.
  */
 function load(query, cursor = "") {
-  const [domain, descriptor, contains] = ["domain", "descriptor", "contains"].map((name) => query.get(name) ?? "");
-  const asked = descriptor
-    ? request("counter", { domain, descriptor })
+  const [domain, descriptor, override, contains] = ["domain", "descriptor", "override", "contains"].map(
+    (name) => query.get(name) ?? "",
+  );
+  const ask = () => descriptor
+    ? request("counter", { domain, descriptor, override })
     : request("counters", { domain, contains, cursor, limit: String(PAGE) });
   /** @param {Counters} page */
   const show = (page) => {
@@ -50,21 +58,32 @@ function load(query, cursor = "") {
     byId("counters-scope").hidden = false;
     fill(byId("counters-scope"), page.shared ? "All replicas" : "This replica");
     showRows();
-    if (shown.size > 0) return showTable("counters");
-    if (!descriptor) return showTable("counters", next ? "None among the keys seen so far." : "None are in use.");
-    const why = html("a", { href: link("explain", { domain, descriptors: descriptor }) }, "Explain why");
-    showTable("counters", html("p", {}, "No limit applies to this descriptor, so it has no counter. ", why));
+    showTable("counters", ...(shown.size > 0 ? [] : [whyNone(domain, descriptor)]));
   };
-  return latest(asked, show, (error) => {
+  /** @param {unknown} error */
+  const fail = (error) => {
     shown.clear();
     next = undefined;
     showRows();
     showTable("counters", ...describe(error));
-  });
+  };
+  rows.release();
+  return feed.follow(ask, show, fail, !cursor);
+}
+
+/**
+ * @param {string} domain
+ * @param {string} descriptor
+ */
+function whyNone(domain, descriptor) {
+  if (!descriptor) return next ? "None among the keys seen so far." : "None are in use.";
+  if (descriptor.includes("=sha256")) return "No counter in use has this fingerprint.";
+  const why = html("a", { href: link("explain", { domain, descriptors: descriptor }) }, "Explain why");
+  return html("p", {}, "No limit applies to this descriptor, so it has no counter. ", why);
 }
 
 function showRows() {
-  fill(byId("counters-rows"), ...[...shown.values()].map(row));
+  rows.show([...shown], shown.size, nameCell, figures);
   byId("counters-pages").hidden = next === undefined;
   fill(byId("counters-count"), `${plural(shown.size, "counter")} so far`);
 }
@@ -79,61 +98,32 @@ function fullness({ used, remaining }) {
 }
 
 /** @param {Counter} counter */
-function row(counter) {
-  const { descriptor, domain, limit, used, remaining, reset_seconds } = counter;
+function nameCell(counter) {
+  const sharers = counter.shared_by.length > 0 ? [`shared by ${readable(counter.shared_by.join(","))}`] : [];
+  return html("td", {}, ...subject(readable(counter.descriptor), undefined, ...origin(counter), ...sharers));
+}
+
+/** @param {Counter} counter */
+function figures(counter) {
+  const { key, descriptor, limit, used, remaining, reset_seconds } = counter;
   const share = fullness(counter);
   const meter = html("span", { class: `meter ${share === 1 ? "bad" : share >= 0.8 ? "warn" : ""}` });
   meter.style.setProperty("--share", `${share * 100}%`);
-  const reset = button("Reset", () => confirmReset(counter));
-  reset.ariaLabel = `Reset ${descriptor}`;
+  const reset = button("Reset", () => confirmReset(shown.get(key) ?? counter, showReset));
+  reset.ariaLabel = `Reset ${readable(descriptor)}`;
   const wait = reset_seconds && used !== 0 ? duration(reset_seconds) : NOTHING;
-  return html(
-    "tr",
-    {},
-    html("td", {}, ...subject(descriptor, domain)),
+  return [
     html("td", {}, limit?.text ?? "Not from a rule in force", limit && meter),
     html("td", { class: "number", "data-label": "Used" }, count(used)),
     html("td", { class: remaining === 0 ? "number refused" : "number", "data-label": "Remaining" }, count(remaining)),
     html("td", { class: "number", "data-label": "Reset in" }, wait),
     html("td", {}, used !== 0 && reset),
-  );
+  ];
 }
 
-/** @param {Counter} counter */
-function confirmReset(counter) {
-  const { descriptor, domain, limit } = counter;
-  fill(byId("reset-subject"), ...subject(descriptor, limit ? `${domain} · ${limit.text}` : domain));
-  dialog.returnValue = "";
-  dialog.onclose = () => dialog.returnValue === "reset" && resetCounter(counter);
-  dialog.showModal();
-}
-
-/** @param {Counter} counter */
-async function resetCounter({ key, descriptor }) {
-  try {
-    /** @type {Counters} */
-    const before = await request("counter", { key }, "DELETE");
-    if (before.counters.length === 0) return report("bad", "This counter’s key is not valid any more.");
-    report("good", html("strong", {}, "Reset"), " ", code(descriptor));
-    const query = current().query;
-    if (query.has("descriptor")) {
-      await load(query);
-    } else {
-      shown.delete(key);
-      showRows();
-    }
-    // The button that had the focus has gone.
-    byId("counters-title").focus();
-  } catch (error) {
-    report("bad", html("strong", {}, "The counter may not have been reset."), ...describe(error));
-  }
-}
-
-/**
- * @param {"good" | "bad" | ""} tone
- * @param {(Node | string)[]} text
- */
-function report(tone, ...text) {
-  byId("reset-result").className = tone && `notice ${tone}`;
-  fill(byId("reset-result"), ...text);
+function showReset() {
+  if (current().view !== "counters") return;
+  // The button that had the focus is about to go.
+  byId("counters-title").focus();
+  load(current().query);
 }

@@ -44,13 +44,18 @@ export function fill(node, ...children) {
 }
 
 /**
- * As `fill`, unless the text would be the same. That keeps the focus, and a screen reader quiet.
+ * As `fill`, but keeps each child that would be the same. That keeps the focus, and a screen reader quiet.
  * @param {Element} node
  * @param {Child[]} children
  */
 export function refill(node, ...children) {
-  const draft = html("div", {}, ...children);
-  if (draft.textContent !== node.textContent) fill(node, ...draft.childNodes);
+  const kept = [...node.childNodes];
+  const fresh = children.filter((child) => child !== null && child !== false);
+  for (const [i, child] of fresh.map((it) => (typeof it === "string" ? new Text(it) : it)).entries()) {
+    if (i >= kept.length) node.append(child);
+    else if (!kept[i].isEqualNode(child)) kept[i].replaceWith(child);
+  }
+  for (const surplus of kept.slice(fresh.length)) surplus.remove();
 }
 
 /** @param {string} id */
@@ -70,12 +75,13 @@ export function typed(id, kind) {
 }
 
 /**
- * Text that breaks after a comma rather than inside a value.
+ * Text that breaks after a comma rather than inside a value, and whose entries keep their order in any script.
  * @param {string} text
  * @param {Record<string, string>} attributes
  */
 export function code(text, attributes = {}) {
-  return html("code", attributes, ...text.split(/(?<=,)/).flatMap((part) => [part, html("wbr")]));
+  const parts = text.split(/(?<=,)/).flatMap((part) => [html("bdi", { dir: "ltr" }, part), html("wbr")]);
+  return html("code", attributes, ...parts);
 }
 
 /**
@@ -86,17 +92,6 @@ export function button(label, action) {
   const node = html("button", { type: "button" }, label);
   node.addEventListener("click", action);
   return node;
-}
-
-/**
- * A descriptor or a rule's path, cut to two lines, above its domain.
- * @param {string} text
- * @param {string} domain
- * @param {string} [href]
- */
-export function subject(text, domain, href) {
-  const name = code(text, { class: "clamped", title: text });
-  return [href ? html("a", { href }, name) : name, html("small", {}, domain)];
 }
 
 /**
@@ -122,6 +117,7 @@ export class LiveRows {
   /** @type {Map<string, HTMLTableRowElement>} */
   #rows = new Map();
   #body;
+  #released = false;
 
   /** @param {HTMLElement} body */
   constructor(body) {
@@ -133,26 +129,33 @@ export class LiveRows {
     fill(this.#body);
   }
 
+  /** Lets the rows change once, wherever the pointer is, because the reader has asked for others. */
+  release() {
+    this.#released = true;
+  }
+
   /**
    * @template T
    * @param {[string, T][]} ranked Every item by its key, in order.
    * @param {number} count How many to show.
-   * @param {(item: T) => HTMLElement} name Makes a row's first cell, once.
+   * @param {(item: T) => HTMLElement} name Makes a row's first cell.
    * @param {(item: T) => HTMLElement[]} figures Makes its other cells.
    */
   show(ranked, count, name, figures) {
     const pointedAt = matchMedia("(hover: hover)").matches && this.#body.matches(":hover");
-    if (!pointedAt && !this.#body.matches(":focus-within")) {
-      const rows = ranked.slice(0, count).map(([key, item]) => this.#rows.get(key) ?? html("tr", {}, name(item)));
+    if (this.#released || (!pointedAt && !this.#body.matches(":focus-within"))) {
+      this.#released = false;
+      const rows = ranked.slice(0, count).map(([key]) => this.#rows.get(key) ?? html("tr"));
       this.#rows = new Map(rows.map((row, i) => [ranked[i][0], row]));
       if (rows.length !== this.#body.children.length || rows.some((row, i) => row !== this.#body.children[i])) {
         fill(this.#body, ...rows);
       }
     }
-    for (const [key, item] of ranked) {
-      const row = this.#rows.get(key);
-      while (row && row.cells.length > 1) row.deleteCell(-1);
-      row?.append(...figures(item));
+    const items = new Map(ranked);
+    for (const [key, row] of this.#rows) {
+      const item = items.get(key);
+      row.classList.toggle("gone", item === undefined);
+      if (item !== undefined) refill(row, name(item), ...figures(item));
     }
   }
 }

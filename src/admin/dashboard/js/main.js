@@ -1,18 +1,21 @@
-// Shows the view that the address names, and asks for the server's status once a second.
+// Shows the view that the address names, asks for the server's status once a second, and says if that fails.
 
 /** @import { RulePage, Status } from "./types.js" */
 import { Failure, describe, hasToken, manageToken, request } from "./api.js";
 import { showCounters } from "./counters.js";
 import { byId, fill, html, refill } from "./dom.js";
 import { showExplanation } from "./explain.js";
+import { LATE_MS, tickFeeds } from "./feed.js";
 import { duration } from "./format.js";
 import { History } from "./history.js";
 import { showNotices, showOutage } from "./notices.js";
-import { showFigures, showRefused } from "./overview.js";
+import { showFigures } from "./overview.js";
+import { showRefused } from "./refused.js";
 import { current } from "./route.js";
-import { refreshRules, showRules } from "./rules.js";
+import { showRules } from "./rules.js";
 
 const POLL_MS = 1000;
+const TICK_MS = 250;
 
 /** @type {Map<string, (query: URLSearchParams) => Promise<void>>} */
 const VIEWS = new Map([
@@ -26,6 +29,10 @@ const past = new History();
 let paused = false;
 /** @type {string | undefined} Tells one load of the rules from another. */
 let lastLoad;
+/** @type {number | undefined} When the last status came. */
+let heardAt;
+/** @type {"Locked" | "Offline" | undefined} Why the last request for one failed. */
+let outage;
 
 function currentView() {
   const { view } = current();
@@ -34,6 +41,8 @@ function currentView() {
 
 function showView() {
   const view = currentView();
+  // A question about the view that was left must not be answered in this one.
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   for (const name of VIEWS.keys()) byId(`${name}-view`).hidden = name !== view;
   for (const tab of document.querySelectorAll("nav a")) {
     tab.ariaCurrent = tab.getAttribute("href") === `#${view}` ? "page" : null;
@@ -43,13 +52,15 @@ function showView() {
   VIEWS.get(view)?.(current().query);
 }
 
-/**
- * @param {string} text
- * @param {string} tone
- */
-function showLink(text, tone) {
+/** Says "Live" only while the server answers, and otherwise dims all that it has said. */
+function showLink() {
+  const silence = heardAt === undefined ? 0 : performance.now() - heardAt;
+  const fault = outage ?? (silence > POLL_MS + LATE_MS ? "No answer" : undefined);
+  const [text, tone] = fault ? [fault, "bad"] : paused ? ["Paused", "warn"] : heardAt ? ["Live", "good"] : ["Connecting", ""];
   byId("link").className = `pill ${tone}`;
   refill(byId("link"), text);
+  refill(byId("silence"), fault !== undefined && heardAt !== undefined && `Last heard ${duration(silence / 1000)} ago`);
+  document.body.classList.toggle("offline", fault !== undefined);
 }
 
 /** Offers the domains in the forms. If there is only one, it need not be typed. */
@@ -66,15 +77,12 @@ async function suggestDomains() {
 
 /** @param {Status} status */
 async function showStatus(status) {
-  showLink("Live", "good");
   showNotices(status);
   showFigures(status, past);
   fill(byId("about"), `Sluicegate ${status.version} · up for ${duration(status.uptime_seconds)}`);
-  if (currentView() === "overview" && status.access !== "closed" && !document.hidden) await showRefused();
   const load = `${status.rules.since} ${status.rules.loads}`;
   if (load === lastLoad) return;
   await suggestDomains();
-  if (currentView() === "rules") await refreshRules(current().query);
   lastLoad = load;
 }
 
@@ -82,23 +90,29 @@ async function poll() {
   try {
     /** @type {Status} */
     const status = await request("status");
+    [heardAt, outage] = [performance.now(), undefined];
     // A pause holds the picture, not the history.
     past.add(status);
     if (!paused) await showStatus(status);
   } catch (error) {
     const locked = error instanceof Failure && (error.status === 401 || error.status === 403);
-    showLink(locked ? "Locked" : "Offline", "bad");
+    outage = locked ? "Locked" : "Offline";
     showOutage(describe(error));
   }
+  showLink();
   setTimeout(poll, POLL_MS);
 }
 
 byId("pause").addEventListener("click", () => {
   paused = !paused;
   fill(byId("pause"), paused ? "Resume" : "Pause");
-  showLink(paused ? "Paused" : "Connecting", paused ? "warn" : "");
+  showLink();
 });
 addEventListener("hashchange", showView);
 manageToken(showView);
 showView();
 poll();
+setInterval(() => {
+  showLink();
+  tickFeeds(paused);
+}, TICK_MS);

@@ -1,14 +1,14 @@
 // The live figures.
 
-/** @import { RefusedKey, Status, Store, CallCounts } from "./types.js" */
+/** @import { Status, Store, CallCounts } from "./types.js" */
 /** @import { History, Sample } from "./history.js" */
 /** @import { Series } from "./chart.js" */
-import { describe, latestOnly, request } from "./api.js";
 import { Chart, sparkline } from "./chart.js";
-import { LiveRows, byId, fill, html, showTable, subject } from "./dom.js";
+import { subject } from "./descriptor.js";
+import { LiveRows, byId, fill, html, showTable } from "./dom.js";
 import { NOTHING, count, micros, percent, rate } from "./format.js";
 import { NO_CALLS, ruleKey, total } from "./history.js";
-import { link } from "./route.js";
+import { ruleLink } from "./route.js";
 
 const ROWS = 10;
 /** Rules are ranked over this many seconds, so that they do not swap places all the time. */
@@ -42,8 +42,6 @@ const charts = [
   new Chart(byId("store-chart"), [{ label: "Mean", tone: "typical", value: ({ roundTrip }) => roundTrip }], micros),
 ];
 const busiest = new LiveRows(byId("busiest-rows"));
-const refused = new LiveRows(byId("refused-rows"));
-const latest = latestOnly();
 
 /**
  * @param {Status} status
@@ -69,6 +67,11 @@ function showCalls({ calls }, now) {
   const share = now?.calls.refused ? now.calls.refused / total(now.calls) : 0;
   fill(byId("refused-share"), share > 0 && `${percent(share)} of calls`);
   fill(byId("refused-note"), `${count(calls.refused)} since start`);
+  byId("failed-rate").classList.toggle("bad", Boolean(now?.calls.failed));
+  fill(byId("failed-rate"), now ? `${rate(now.calls.failed)}/s` : NOTHING);
+  const failing = now?.calls.failed ? now.calls.failed / (now.calls.failed + total(now.calls)) : 0;
+  fill(byId("failed-share"), failing > 0 && `${percent(failing)} of calls`);
+  fill(byId("failed-note"), `${count(calls.store_errors)} by the store, ${count(calls.invalid)} invalid`);
   fill(byId("latency-now"), now?.p99 ? micros(now.p99) : NOTHING);
   const idle = now ? "No calls just now" : "Measuring";
   fill(byId("latency-note"), now?.p50 ? `Half within ${micros(now.p50)}` : idle);
@@ -110,7 +113,7 @@ function showBusiest(status, history) {
   busiest.show(
     rules.sort((a, b) => b.load - a.load).map((rule) => [rule.key, rule]),
     ROWS,
-    ({ path, domain }) => html("td", {}, ...subject(path, domain, link("rules", { search: `${domain} ${path}` }))),
+    ({ path, domain }) => html("td", {}, ...subject(path, ruleLink(domain, path), domain)),
     ({ of }) => {
       const now = of(minute.at(-1));
       const shadowed = now.shadowed > 0 && html("small", { class: "shadowed" }, `${rate(now.shadowed)} shadowed`);
@@ -122,25 +125,4 @@ function showBusiest(status, history) {
     },
   );
   showTable("busiest", ...(rules.length > 0 ? [] : ["No call has matched a rule yet."]));
-}
-
-export function showRefused() {
-  /** @param {{keys: RefusedKey[]}} answer */
-  const show = ({ keys }) => {
-    refused.show(
-      keys.map((key) => [JSON.stringify([key.domain, key.descriptor]), key]),
-      ROWS,
-      ({ domain, descriptor, truncated }) => {
-        // What is left of a long descriptor would lead to another counter.
-        const href = truncated ? undefined : link("counters", { domain, descriptor });
-        return html("td", {}, ...subject(truncated ? `${descriptor}…` : descriptor, domain, href));
-      },
-      ({ refusals }) => [html("td", { class: "number" }, count(refusals))],
-    );
-    showTable("refused", ...(keys.length > 0 ? [] : ["Nothing was refused in the last ten minutes."]));
-  };
-  return latest(request("refused"), show, (error) => {
-    refused.clear();
-    showTable("refused", ...describe(error));
-  });
 }

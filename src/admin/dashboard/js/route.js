@@ -11,6 +11,14 @@ export function link(view, query) {
 }
 
 /**
+ * @param {string} domain
+ * @param {string} path
+ */
+export function ruleLink(domain, path) {
+  return link("rules", { domain, path });
+}
+
+/**
  * Goes to a link, and shows it afresh even if it is the current one.
  * @param {string} href
  */

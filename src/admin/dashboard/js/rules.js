@@ -1,15 +1,16 @@
 // The rule tree, a page at a time, and how the last load went.
 
 /** @import { Level, Loading, Problem, RulePage, RuleRow } from "./types.js" */
-import { describe, latestOnly, request } from "./api.js";
-import { byId, code, facts, fill, html, showTable, typed } from "./dom.js";
+import { describe, request } from "./api.js";
+import { byId, code, facts, fill, html, refill, showTable, typed } from "./dom.js";
+import { Feed } from "./feed.js";
 import { count, plural, time } from "./format.js";
 import { current, fillForm, go, link, submitTo } from "./route.js";
 
 const PAGE = 100;
 
 const form = typed("rules-form", HTMLFormElement);
-const latest = latestOnly();
+const feed = new Feed(byId("rules-region"));
 submitTo(form, "rules");
 
 /** @param {URLSearchParams} query */
@@ -29,26 +30,23 @@ for (const [id, step] of Object.entries({ "tree-previous": -PAGE, "tree-next": P
 /** @param {URLSearchParams} query */
 export function showRules(query) {
   fillForm(form, query);
-  return refreshRules(query);
-}
-
-/** @param {URLSearchParams} query */
-export function refreshRules(query) {
   const { search, offset } = read(query);
+  const [domain, path] = [query.get("domain") ?? "", query.get("path") ?? ""];
+  byId("tree-one").hidden = !path;
   /** @param {RulePage} page */
   const show = ({ loading, found, rules }) => {
     showLoading(loading);
-    fill(byId("tree-rows"), ...rules.flatMap((rule, i) => rows(rule, rules[i - 1])));
+    refill(byId("tree-rows"), ...rules.flatMap((rule, i) => rows(rule, rules[i - 1])));
     showTable("tree", ...(rules.length > 0 ? [] : [loading.rules > 0 ? "No rule matches." : "There are no rules."]));
     byId("tree-pages").hidden = found <= PAGE && offset === 0;
     const range = rules.length > 0 ? `${count(offset + 1)}–${count(offset + rules.length)}` : "None";
-    fill(byId("tree-range"), `${range} of ${count(found)}`);
+    refill(byId("tree-range"), `${range} of ${count(found)}`);
     // A button that is really disabled would lose the focus.
     byId("tree-previous").ariaDisabled = String(offset === 0);
     byId("tree-next").ariaDisabled = String(offset + PAGE >= found);
   };
-  const asked = request("rules", { search, offset: String(offset), limit: String(PAGE) });
-  return latest(asked, show, (error) => showTable("tree", ...describe(error)));
+  const ask = () => request("rules", { search, domain, path, offset: String(offset), limit: String(PAGE) });
+  return feed.follow(ask, show, (error) => showTable("tree", ...describe(error)));
 }
 
 /** @param {Loading} loading */
@@ -65,11 +63,12 @@ function showLoading(loading) {
   pairs.push(["In force", loading.in_force_since ? `${size}, since ${time(loading.in_force_since)}` : "Nothing yet"]);
   if (last && !last.succeeded) pairs.push(["Refused", time(last.at)]);
   pairs.push(["Loads", `${count(loading.loads_succeeded)} took effect, ${count(loading.loads_failed)} refused`]);
-  fill(byId("load-facts"), ...facts(pairs));
+  refill(byId("load-facts"), ...facts(pairs));
 
   const { problems, unlisted } = last ?? { problems: [], unlisted: 0 };
   byId("load-problems").hidden = problems.length === 0;
-  fill(byId("load-problems"), ...problems.map(problem), unlisted > 0 && html("li", {}, `And ${count(unlisted)} more.`));
+  const more = unlisted > 0 && html("li", {}, `And ${count(unlisted)} more.`);
+  refill(byId("load-problems"), ...problems.map(problem), more);
 }
 
 /** @param {Problem} problem */

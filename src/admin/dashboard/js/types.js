@@ -31,7 +31,16 @@
  * @property {number} script_seconds
  */
 
-/** @typedef {{domain: string, descriptor: string, truncated: boolean, refusals: number}} RefusedKey */
+/**
+ * @typedef {object} RefusedKey
+ * @property {string} domain
+ * @property {string} descriptor
+ * @property {string | null} override
+ * @property {string | null} rule
+ * @property {boolean} truncated
+ * @property {number} refusals
+ * @property {number} seconds_ago
+ */
 
 /**
  * @typedef {object} Rule
@@ -87,12 +96,14 @@
  * @property {string} domain
  * @property {string} descriptor
  * @property {string} key
+ * @property {string[]} shared_by
+ * @property {string | null} rule
  * @property {{text: string} | null} limit
  * @property {number | null} used
  * @property {number | null} remaining
  * @property {number | null} reset_seconds
  */
 
-/** @typedef {{shared: boolean, counters: Counter[], next?: string}} Counters */
+/** @typedef {{shared: boolean, counters: Counter[], next?: string, still_spent?: Counter[]}} Counters */
 
 export {};
