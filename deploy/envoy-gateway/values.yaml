@@ -1,4 +1,5 @@
-# Values for Envoy Gateway's own Helm chart. If its global rate limiting is already on, only the image is needed.
+# Values for Envoy Gateway's own Helm chart, which turn its global rate limiting on.
+# If that is on already, follow the steps in docs/deployment.md instead: they keep your Redis settings.
 config:
   envoyGateway:
     provider:

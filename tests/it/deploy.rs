@@ -3,6 +3,7 @@
 mod api_server;
 mod chart;
 mod compose;
+mod envoy_gateway;
 mod host;
 mod installs;
 mod istio;

@@ -1,7 +1,7 @@
 //! Sluicegate beside envoyproxy/ratelimit ("the reference").
 //!
 //! The ordinary tests hold Sluicegate to a record of the reference's answers. The ignored ones need its binary, built
-//! at the commit that `docs/migration.md` names. They compare many more calls, and one of them renews the record:
+//! at commit f2fb157. They compare many more calls, and one of them renews the record:
 //! `SLUICEGATE_REFERENCE=PATH cargo test --test it differential -- --ignored`
 
 mod answer;

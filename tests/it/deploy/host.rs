@@ -167,7 +167,7 @@ fn install(program: &Path, place: PathBuf) -> PathBuf {
 }
 
 /// Envoy itself, and not the Python script that the wheel starts it with.
-fn envoy() -> PathBuf {
+pub fn envoy() -> PathBuf {
     let found = tool("envoy").canonicalize().unwrap();
     if !found.parent().unwrap().with_file_name("pyvenv.cfg").exists() {
         return found;

@@ -80,7 +80,11 @@ impl Process {
     }
 
     pub fn is_running(&self) -> bool {
-        self.child.lock().try_wait().unwrap().is_none()
+        self.exit_status().is_none()
+    }
+
+    pub fn exit_status(&self) -> Option<ExitStatus> {
+        self.child.lock().try_wait().unwrap()
     }
 
     pub async fn exited(&self) -> ExitStatus {
