@@ -28,7 +28,7 @@ local function term(script, encoding, keep, veto, trial, inherit, last, cost, re
   local step = algorithms[script] or require(script --[[@as string]])
   algorithms[script] = step
   return {
-    step = step, plain = encoding == 2, keep = keep, veto = veto == 1, trial = trial == 1, last = last == 1,
+    step = step, encoding = encoding, keep = keep, veto = veto == 1, trial = trial == 1, last = last == 1,
     inherit = inherit > 0 and inherit, cost = cost, receipt = receipt, max_wait = max_wait,
     rate = rate, period = period, capacity = capacity, start = start, finish = finish, after = after,
   }

@@ -8,7 +8,7 @@ return function(term, now, cost, force, ends, used)
     finish = now - now % period + period
   end
   -- A counter's window stays in force until its end, also if the clock steps back or the windows' first day changes.
-  if term.plain then
+  if term.encoding == 2 then
     ends = finish
   elseif ends <= now then
     ends, used = finish, 0

@@ -3,6 +3,7 @@
 -- KEYS     the counters; or none, if they are in several slots and so come as `slots.lua` says
 -- ARGV[1]  the time (0 for the server's own), then the terms
 -- ARGV[2]  two bytes for each step, then one for each counter: its `Encoding`, as `src/store/term.rs` numbers it
+-- ARGV[3]  only with sets of holders: see `holders.lua`
 -- Returns  The time as a double, then four doubles for each step. The time alone means that a
 --          term's window was not the current one, and that nothing was charged.
 --
@@ -25,13 +26,13 @@ if now == 0 then
   now = time[1] * 1000000 + time[2]
 end
 
-local terms = {} ---@type Term[]
+local terms, has_holders = {}, false ---@type Term[], boolean
 for i = 1, (#packed - 8) / TERM_BYTES do
   local term = driver.term(unpack_bytes(TERM_FORMAT, packed, at + (i - 1) * TERM_BYTES))
   if term.finish > 0 and (now < term.start or now >= term.finish) then
     return pack("<d", now)
   end
-  terms[i] = term
+  terms[i], has_holders = term, has_holders or term.encoding == 3
 end
 
 local steps = { ARGV[2]:byte(1, -1) }
@@ -64,7 +65,11 @@ for i = 1, #keys do
   counters[n] = c
 end
 
+local store_holders = has_holders and require("holders")(keys, now, terms, steps, count, counters)
 driver.decide(now, terms, steps, count, counters, out)
+if store_holders then
+  store_holders(out)
+end
 
 local last_life, life_text = 0, ""
 for i = 1, #keys do

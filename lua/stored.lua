@@ -17,8 +17,8 @@ local function merge_windows(term, now, sliding, ends, used, previous)
   local their_ends, their_used, their_previous = term.receipt, term.max_wait, term.start
   -- Days and months differ in length, but not by half.
   local adjacent = sliding and math.abs(their_ends - ends) < 1.5 * term.period
-  if term.plain or their_ends == ends then
-    return term.plain and ends or their_ends, max(used, their_used), max(previous, their_previous)
+  if term.encoding == 2 or their_ends == ends then
+    return term.encoding == 2 and ends or their_ends, max(used, their_used), max(previous, their_previous)
   elseif their_ends < ends then
     return ends, used, adjacent and max(previous, their_used) or previous
   elseif ends > now and used + previous > 0 then

@@ -4,7 +4,7 @@
 --- What is asked of a counter. Times are in microseconds, and every number is a whole one of at most 2^53.
 ---@class Term
 ---@field step Step The algorithm.
----@field plain boolean The counter is a plain integer whose key names its window.
+---@field encoding integer 2 if the counter is a plain integer whose key names its window, and 3 if it is a set of holders.
 ---@field keep integer What becomes of the cost if the call is refused: 0 given back, 1 kept, 2 kept if it closes a window.
 ---@field veto boolean If the cost does not fit, the call is refused.
 ---@field trial boolean Nothing is charged, even if it fits.

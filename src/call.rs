@@ -6,6 +6,9 @@ use bytes::Bytes;
 
 use crate::limit::{Keyword, Unit};
 
+/// The key of the entry in which a closing call brings its ticket.
+pub const TICKET_KEY: &str = "sluicegate_ticket";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Call {
     pub domain: Bytes,
@@ -42,6 +45,29 @@ pub struct Override {
 impl Call {
     pub fn cost_of(&self, descriptor: &Descriptor) -> u64 {
         descriptor.hits_addend.unwrap_or(self.hits_addend.max(1).into())
+    }
+
+    /// Each ticket, with its descriptor's position. A call that has any is a closing call.
+    pub fn tickets(&self) -> impl Iterator<Item = (usize, &[u8])> {
+        self.descriptors.iter().enumerate().filter_map(|(index, descriptor)| {
+            Some((index, &descriptor.entries.iter().find(|entry| entry.key == TICKET_KEY)?.value[..]))
+        })
+    }
+
+    /// A descriptor's own cost, or else the request's if that is above 1. Otherwise 0.
+    pub fn stated_cost(&self, descriptor: usize) -> u64 {
+        self.descriptors[descriptor].hits_addend.unwrap_or(if self.hits_addend > 1 {
+            self.hits_addend.into()
+        } else {
+            0
+        })
+    }
+}
+
+impl Descriptor {
+    /// The descriptor that makes a call a closing call.
+    pub fn of_ticket(ticket: &str) -> Self {
+        Self { entries: vec![Entry::new(TICKET_KEY, ticket)], ..Self::default() }
     }
 }
 

@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use regex::bytes::Regex;
 use sha2::{Digest, Sha256};
 
-use crate::call::{Descriptor, Entry};
+use crate::call::{Descriptor, Entry, TICKET_KEY};
 
 /// How every mask starts, but for the separator: a metric's name has `_` in the place of `:`.
 pub const MARK: &str = "sha256";
@@ -42,7 +42,8 @@ pub fn is_secret(key: &[u8], value: &[u8]) -> bool {
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
         let alone = "authori[sz]ation|auth|bearer|token|jwt|secret|credentials?|pass(word|wd|phrase)|cookies?|session";
         let keys = "(api|app|access|auth|client|consumer|licen[cs]e|private|secret|session|subscription)[-_. ]?key";
-        Regex::new(&format!("(?i-u)({alone}|{keys}|session[-_. ]?id)([-_. ]?(header|value))?$")).expect("it is valid")
+        Regex::new(&format!("(?i-u)({alone}|{keys}|session[-_. ]?id|{TICKET_KEY})([-_. ]?(header|value))?$"))
+            .expect("it is valid")
     });
     let has_scheme =
         |scheme: &str| value.get(..scheme.len()).is_some_and(|it| it.eq_ignore_ascii_case(scheme.as_bytes()));

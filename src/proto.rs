@@ -20,3 +20,20 @@ pub const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitServic
 
 /// The rate-limit service and its imports as an encoded `FileDescriptorSet`, for reflection and JSON.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The field of an answer's `dynamic_metadata` that has its ticket.
+const TICKET_FIELD: &str = "ticket";
+
+impl rls::RateLimitResponse {
+    /// What a closing call must bring, if the call holds something.
+    pub fn ticket(&self) -> Option<&str> {
+        match self.dynamic_metadata.as_ref()?.fields.get(TICKET_FIELD)?.kind.as_ref()? {
+            prost_types::value::Kind::StringValue(ticket) => Some(ticket),
+            _ => None,
+        }
+    }
+
+    pub fn set_ticket(&mut self, ticket: String) {
+        self.dynamic_metadata.get_or_insert_default().fields.insert(TICKET_FIELD.to_owned(), ticket.into());
+    }
+}

@@ -49,6 +49,8 @@ pub struct Counter {
     pub rule: Option<String>,
     pub limit: Option<LimitView>,
     pub used: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<u64>,
     pub remaining: Option<u64>,
     /// Rounded up.
     pub reset_seconds: Option<u64>,
@@ -71,6 +73,12 @@ pub fn keep_top(counters: &mut Vec<Counter>, top: usize) {
     counters.truncate(top);
 }
 
+impl Counter {
+    pub fn is_unused(&self) -> bool {
+        self.used == Some(0) && self.held.unwrap_or(0) == 0
+    }
+}
+
 impl From<CounterState> for Counter {
     fn from(state: CounterState) -> Self {
         Self {
@@ -81,6 +89,7 @@ impl From<CounterState> for Counter {
             rule: state.rule,
             limit: state.limit.as_ref().map(LimitView::from),
             used: state.used,
+            held: state.held,
             remaining: state.remaining,
             reset_seconds: state.reset.map(|reset| reset.as_secs() + u64::from(reset.subsec_nanos() > 0)),
             window: state.window.map(|(start, end)| Window { start, end }),

@@ -76,8 +76,14 @@ impl<'a> Driver<'a> {
                 let due = scheduled(sent).unwrap_or(now);
                 measured.lag.saturating_record(now.saturating_duration_since(due.max(free_since)).as_micros() as u64);
                 let (body, sent_at) = (caller.encode(self.requests.draw(), &mut self.buffer), now);
-                let look_for_limit = !measured.met_a_limit;
-                flying.push(async move { (caller.ask(body, look_for_limit).await, caller, due, sent_at) });
+                let (look_for_limit, closing) = (!measured.met_a_limit, self.requests.closing());
+                flying.push(async move {
+                    let reply = match closing {
+                        Some(closing) => Box::pin(caller.ask_and_close(body, closing)).await,
+                        None => caller.ask(body, look_for_limit).await,
+                    };
+                    (reply, caller, due, sent_at)
+                });
                 (sent, last_sent) = (sent + 1, now);
             }
             let next_due = self.idle.front().filter(|(_, since)| is_sending(sent, *since)).and(scheduled(sent));

@@ -45,6 +45,9 @@ pub struct Workload {
     pub domain: String,
     pub descriptors: Vec<Template<Bound>>,
     pub hits_addend: u32,
+    /// Each ticket is handed back at once, with this usage for each descriptor.
+    pub close: bool,
+    pub usage: Option<u64>,
 }
 
 /// One request, whose random parts are drawn again for each call.
@@ -79,6 +82,18 @@ impl<'a> Requests<'a> {
         }
         &self.request
     }
+
+    /// The closing call for the request that was drawn last, without its ticket.
+    pub fn closing(&self) -> Option<RateLimitRequest> {
+        let Workload { close, usage, .. } = *self.workload;
+        let reported = self.request.descriptors.iter().filter(|_| usage.is_some());
+        let descriptors = reported.map(|it| RateLimitDescriptor { hits_addend: usage, ..it.clone() });
+        close.then(|| RateLimitRequest {
+            domain: self.request.domain.clone(),
+            descriptors: descriptors.collect(),
+            hits_addend: 0,
+        })
+    }
 }
 
 #[cfg(test)]
@@ -90,7 +105,7 @@ mod tests {
     #[test]
     fn every_combination_is_drawn_and_no_other() {
         let descriptors = vec!["ip=10.{2}.0.{2}/%7B9},path=/a%2C".parse().unwrap()];
-        let workload = Workload { domain: "d".into(), descriptors, hits_addend: 0 };
+        let workload = Workload { domain: "d".into(), descriptors, hits_addend: 0, close: false, usage: None };
         let mut requests = Requests::new(&workload);
         let drawn: BTreeSet<_> = (0..500).map(|_| requests.draw().descriptors[0].entries[0].value.clone()).collect();
         assert_eq!(Vec::from_iter(drawn), ["10.0.0.0/{9}", "10.0.0.1/{9}", "10.1.0.0/{9}", "10.1.0.1/{9}"]);

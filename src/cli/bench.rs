@@ -63,6 +63,12 @@ pub struct Args {
     /// The request's hits_addend: what each call costs
     #[arg(long, value_name = "N")]
     hits: Option<u32>,
+    /// Follow each answer that has a ticket with its closing call, and count the two as one call
+    #[arg(long, conflicts_with = "http")]
+    close: bool,
+    /// The usage that a closing call reports for each descriptor
+    #[arg(long, value_name = "N", requires = "close")]
+    usage: Option<u64>,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -103,6 +109,8 @@ impl Args {
                 domain: self.domain,
                 descriptors: self.descriptors,
                 hits_addend: self.hits.unwrap_or_default(),
+                close: self.close,
+                usage: self.usage,
             },
             threads: self.threads,
             connections,

@@ -28,7 +28,7 @@ pub struct Args {
     /// The domain of the rules to apply
     domain: String,
     /// Entries joined by commas, such as user=a,path=/x. Write any byte as %XX
-    #[arg(required = true, value_name = "DESCRIPTOR")]
+    #[arg(required_unless_present = "ticket", value_name = "DESCRIPTOR")]
     descriptors: Vec<Descriptor>,
     /// The gRPC listener: HOST:PORT or unix:PATH
     #[arg(long, short, value_name = "ADDRESS", default_value = DEFAULT_GRPC)]
@@ -45,6 +45,9 @@ pub struct Args {
     /// Override each descriptor's limit, such as 100/minute
     #[arg(long, value_name = "N/UNIT", value_parser = limit)]
     limit: Option<RateLimitOverride>,
+    /// Make it a closing call, which frees what this ticket holds. With --cost it also reports usage
+    #[arg(long, allow_hyphen_values = true)]
+    ticket: Option<String>,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -65,6 +68,7 @@ struct Report {
     code: &'static str,
     statuses: Vec<Status>,
     headers: BTreeMap<String, String>,
+    ticket: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -79,11 +83,12 @@ struct Status {
 #[derive(Serialize)]
 struct Limit {
     requests_per_unit: u32,
-    unit: &'static str,
+    /// Absent for a limit on calls in flight.
+    unit: Option<&'static str>,
     unit_multiplier: u32,
     name: Option<String>,
     #[serde(skip)]
-    window: Window,
+    window: Option<Window>,
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
@@ -97,11 +102,12 @@ pub fn run(args: Args) -> Result<Outcome> {
     let reply = Reply::of(&response)?;
     let report = Report {
         code: response.overall_code().as_str_name(),
+        ticket: response.ticket().map(str::to_owned),
         statuses: args.descriptors.iter().zip(response.statuses).map(Status::from).collect(),
         headers: response.response_headers_to_add.into_iter().map(|header| (header.key, header.value)).collect(),
     };
     args.format.print(&report, || text(&report))?;
-    if reply == Reply::NotLimited && !args.format.json {
+    if reply == Reply::NotLimited && !args.format.json && args.ticket.is_none() {
         output::remark(format_args!(
             "No limit applied in the domain {:?}. `sluicegate explain` says why.",
             args.domain
@@ -112,7 +118,8 @@ pub fn run(args: Args) -> Result<Outcome> {
 
 impl Args {
     fn request(&self) -> RateLimitRequest {
-        let descriptors = self.descriptors.iter().map(|descriptor| RateLimitDescriptor {
+        let ticket = self.ticket.as_deref().map(Descriptor::of_ticket);
+        let descriptors = self.descriptors.iter().chain(&ticket).map(|descriptor| RateLimitDescriptor {
             entries: descriptor
                 .entries
                 .iter()
@@ -130,15 +137,16 @@ impl Args {
 impl From<(&Descriptor, DescriptorStatus)> for Status {
     fn from((descriptor, status): (&Descriptor, DescriptorStatus)) -> Self {
         let code = status.code().as_str_name();
-        let limit = status.current_limit.and_then(|limit| {
-            let window = Window::new(Unit::from_number(limit.unit)?, limit.unit_multiplier.unwrap_or(1), None);
-            Some(Limit {
+        let limit = status.current_limit.map(|limit| {
+            let multiplier = limit.unit_multiplier.unwrap_or(1);
+            let window = Unit::from_number(limit.unit).map(|unit| Window::new(unit, multiplier, None));
+            Limit {
                 requests_per_unit: limit.requests_per_unit,
-                unit: window.unit().word(),
-                unit_multiplier: window.multiplier(),
+                unit: window.as_ref().map(|window| window.unit().word()),
+                unit_multiplier: window.as_ref().map_or(1, Window::multiplier),
                 name: Some(limit.name).filter(|name| !name.is_empty()),
                 window,
-            })
+            }
         });
         let reset_seconds = status.duration_until_reset.map(|reset| reset.seconds);
         Self { descriptor: descriptor.to_string(), code, limit, remaining: status.limit_remaining, reset_seconds }
@@ -150,7 +158,8 @@ fn text(report: &Report) -> String {
         let (limit, remaining) = match &status.limit {
             Some(Limit { requests_per_unit, window, name, .. }) => {
                 let name = name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-                (format!("{requests_per_unit} per {window}{name}"), status.remaining.to_string())
+                let window = window.as_ref().map_or("in flight".into(), |window| format!("per {window}"));
+                (format!("{requests_per_unit} {window}{name}"), status.remaining.to_string())
             }
             None if status.remaining == u32::MAX => ("unlimited".into(), String::new()),
             None => ("none".into(), String::new()),
@@ -164,5 +173,6 @@ fn text(report: &Report) -> String {
         lines.push(output::table(&headings, report.statuses.iter().map(row)));
     }
     lines.extend(report.headers.iter().map(|(name, value)| output::safe(&format!("{name}: {value}"))));
+    lines.extend(report.ticket.iter().map(|ticket| output::safe(&format!("Ticket: {ticket}"))));
     lines.join("\n")
 }

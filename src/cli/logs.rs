@@ -54,7 +54,7 @@ pub struct Overview {
 impl Logs {
     pub fn mapping(&self) -> Mapping {
         let time = self.time.clone().unwrap_or_else(Field::usual_time);
-        Mapping { shapes: self.descriptors.clone(), time, hits: self.hits.clone() }
+        Mapping { hits: self.hits.clone(), ..Mapping::new(self.descriptors.clone(), time) }
     }
 
     /// The bar follows the bytes that the stream reads.

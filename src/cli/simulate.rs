@@ -2,7 +2,7 @@
 
 use std::{io::Write as _, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::HumanCount;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -18,7 +18,8 @@ use crate::{
     mask,
     rules::Rules,
     traffic::{
-        mapping::Calls,
+        log::Field,
+        mapping::{Calls, End, Mapping},
         replay::Replay,
         summary::{self, Changes, Comparison, Summary, SummaryBuilder},
     },
@@ -42,6 +43,12 @@ pub struct Args {
     loading: Loading,
     #[command(flatten)]
     logs: Logs,
+    /// For in_flight and reserve: the field with how long each request took, in milliseconds or with a unit
+    #[arg(long, value_name = "FIELD", default_value = "duration")]
+    duration: Field,
+    /// The field with what each request used, which is reported at its end in place of its reservation
+    #[arg(long, value_name = "FIELD")]
+    usage: Option<Field>,
     /// Print each call's verdict and delay in place of the summary: as CSV, or with --json one object a line
     #[arg(long)]
     each: bool,
@@ -98,7 +105,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         args.format.print(&report, || text(&report))?;
     }
     let limits = rules.all().iter().filter(|rule| *rule.domain == domain).flat_map(|rule| &rule.limits);
-    let smooth = limits.filter(|limit| limit.algorithm != Default::default());
+    let smooth = limits.filter(|limit| limit.algorithm != Default::default() && limit.unit().is_some());
     report.log.warn(Duration::from_micros(smooth.map(|limit| limit.window.period()).min().unwrap_or(u64::MAX)));
     if report.summary.unmatched == report.summary.calls {
         output::remark("warning: no call matched a rule; `sluicegate explain` shows why a descriptor does not");
@@ -118,6 +125,19 @@ impl Args {
             .with_context(|| format!("--domain must be one of the rules': {:.1000}", names.join(", ")))
     }
 
+    /// Reads how requests ended only where some rules hold places or reservations until then.
+    fn mapping<'a>(&self, rules: impl Iterator<Item = &'a Arc<Rules>>, domain: &str) -> Result<Mapping> {
+        let in_domain = rules.flat_map(|rules| rules.all()).filter(|rule| *rule.domain == *domain);
+        let holding: Vec<_> = in_domain.flat_map(|rule| &rule.limits).filter(|limit| limit.holds()).collect();
+        let reserves = holding.iter().any(|limit| limit.reserve > 0);
+        ensure!(reserves || self.usage.is_none(), "--usage is for limits with reserve, and there are none; try --hits");
+        if reserves && self.usage.is_none() {
+            output::remark("warning: without --usage, each reservation is given back whole and nothing is spent");
+        }
+        let duration = (!holding.is_empty()).then(|| self.duration.clone());
+        Ok(Mapping { duration, usage: self.usage.clone(), ..self.logs.mapping() })
+    }
+
     async fn replay(&self, rules: &Arc<Rules>, baseline: Option<Arc<Rules>>, domain: &str) -> Result<Report> {
         let usual = Options::default();
         let options = Options {
@@ -127,17 +147,19 @@ impl Args {
             ..usual
         };
         let start = |rules| Replay::new(rules, options.clone(), Some(self.timeout));
-        let (replay, baseline, mapping) = (start(rules.clone()), baseline.map(start), self.logs.mapping());
+        let mapping = self.mapping([rules].into_iter().chain(&baseline), domain)?;
+        let (mut replay, mut baseline, mut seen) = (start(rules.clone()), baseline.map(start), End::default());
         let ((mut stream, bar), mut calls) = (self.logs.open(&mapping)?, Calls::new(&mapping, domain));
         let (mut counts, mut changes) = (SummaryBuilder::default(), Changes::default());
         let mut lines = self.each.then(|| Lines::new(self.format));
         while let Some((file, event)) = stream.next_event()? {
             let Some(call) = calls.make(&event.values, event.hits) else { continue };
-            let answer = replay.check(event.time, call).await?;
+            let answer = replay.request(event.time, call, event.end).await?;
             counts.count(call, &answer);
+            seen = End { duration: seen.duration.or(event.end.duration), usage: seen.usage.or(event.end.usage) };
             let mut baseline_refused = None;
-            if let Some(baseline) = &baseline {
-                let before = baseline.check(event.time, call).await?;
+            if let Some(baseline) = &mut baseline {
+                let before = baseline.request(event.time, call, event.end).await?;
                 changes.count(call, &before, &answer);
                 baseline_refused = Some(before.refused);
             }
@@ -154,6 +176,17 @@ impl Args {
         }
         bar.finish_and_clear();
         lines.as_mut().map(Lines::print).transpose()?;
+        for (flag, field, is_seen) in [
+            ("--duration", &mapping.duration, seen.duration.is_some()),
+            ("--usage", &mapping.usage, seen.usage.is_some()),
+        ] {
+            if let (Some(field), false) = (field, is_seen) {
+                bail!(
+                    "no line has {field}; see {flag}. The log's fields are {:.1000}",
+                    stream.field_names().join(", ")
+                );
+            }
+        }
         Ok(Report {
             log: self.logs.overview(stream, &calls)?,
             summary: counts.summary(rules, self.logs.top),

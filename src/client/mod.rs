@@ -20,7 +20,11 @@ use tokio_rustls::TlsConnector;
 pub use self::grpc::Grpc;
 use self::json::Json;
 use crate::{
-    proto::rls::{RateLimitRequest, RateLimitResponse, rate_limit_response::Code},
+    call::TICKET_KEY,
+    proto::{
+        common::{RateLimitDescriptor, rate_limit_descriptor::Entry},
+        rls::{RateLimitRequest, RateLimitResponse, rate_limit_response::Code},
+    },
     tls::ClientFiles,
 };
 
@@ -208,6 +212,18 @@ impl Caller {
             Self::Grpc(grpc) => Reply::from_code(grpc.call::<CodeAlone>(body).await?.overall_code),
             Self::Json(json) => Ok(if json.is_refused(body).await? { Reply::Refused } else { Reply::Allowed }),
         }
+    }
+
+    /// As [`Caller::ask`]. If the answer has a ticket, `closing` then takes it back.
+    pub async fn ask_and_close(&mut self, body: Bytes, mut closing: RateLimitRequest) -> Result<Reply> {
+        let Self::Grpc(grpc) = self else { bail!("closing calls need gRPC") };
+        let response: RateLimitResponse = grpc.call(body).await?;
+        if let Some(ticket) = response.ticket() {
+            let entries = vec![Entry { key: TICKET_KEY.into(), value: ticket.to_owned().into() }];
+            closing.descriptors.push(RateLimitDescriptor { entries, ..RateLimitDescriptor::default() });
+            grpc.call::<CodeAlone>(Grpc::encode(&closing, &mut BytesMut::new())).await?;
+        }
+        Reply::of(&response)
     }
 }
 

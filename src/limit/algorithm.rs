@@ -10,6 +10,7 @@ pub enum Algorithm {
     SlidingWindow,
     TokenBucket,
     LeakyBucket,
+    InFlight,
 }
 
 struct Row {
@@ -40,6 +41,7 @@ const TABLE: &[Row] = &[
     row!(SlidingWindow, "sliding_window", b's', is_bucket: false),
     row!(TokenBucket, "token_bucket", b't', is_bucket: true),
     row!(LeakyBucket, "leaky_bucket", b'l', is_bucket: true),
+    row!(InFlight, "in_flight", b'i', is_bucket: false),
 ];
 
 impl Algorithm {

@@ -15,6 +15,11 @@ pub const MAX_EXACT: u64 = 1 << 53;
 /// The largest rate or burst, so that a capped cost fits none.
 pub const MAX_LIMIT: u64 = MAX_EXACT - 1;
 
+/// The most places of an `in_flight` limit, and the most open reservations of a counter.
+pub const MAX_HOLDERS: u64 = 1_000_000;
+pub const DEFAULT_TIMEOUT: Micros = 600 * SECOND;
+pub const MAX_TIMEOUT: Micros = 86_400 * SECOND;
+
 /// Follows the identity in the key of an override's own bucket. Part of the stored format.
 pub const OVERRIDE_SUFFIX: &[u8] = b"+override";
 
@@ -69,6 +74,7 @@ impl Keyword for FailurePolicy {
 pub struct Limit {
     pub algorithm: Algorithm,
     /// `requests_per_unit`: how many a window admits, or a bucket regains in one. At most [`MAX_LIMIT`].
+    /// For `in_flight` it is `max`, and the window means nothing.
     pub rate: u64,
     pub window: Window,
     /// A bucket's size, if it is not `rate`. At most [`MAX_LIMIT`].
@@ -78,6 +84,14 @@ pub struct Limit {
     /// `None` leaves the choice to `STORE_FAILURE`.
     pub on_store_failure: Option<FailurePolicy>,
     pub lease: bool,
+    /// What a call that states no cost holds until its closing call. 0 if the limit takes no reservations.
+    pub reserve: u64,
+    /// How long a place or a reservation waits for its closing call.
+    pub timeout: Micros,
+    /// Multiplies each cost, and `reserve`. At least 1.
+    pub weight: u64,
+    /// The keys of the entries that name the counter, if not all do.
+    pub count_by: Option<Arc<[Box<str>]>>,
     /// How far all replicas together may exceed the limit, so that calls need not wait for the store.
     pub tolerance: Percent,
     /// For how long after its end a fixed window's count stays readable.
@@ -99,11 +113,25 @@ impl Limit {
             charge: None,
             on_store_failure: None,
             lease: false,
+            reserve: 0,
+            timeout: DEFAULT_TIMEOUT,
+            weight: 1,
+            count_by: None,
             tolerance: Percent::default(),
             retain: None,
             window_from: None,
             name: None,
         }
+    }
+
+    /// The window's unit, for a limit that has one.
+    pub fn unit(&self) -> Option<Unit> {
+        (self.algorithm != Algorithm::InFlight).then(|| self.window.unit())
+    }
+
+    /// Whether a passing call holds something of it, and so gets a ticket.
+    pub fn holds(&self) -> bool {
+        self.reserve > 0 || self.algorithm == Algorithm::InFlight
     }
 
     /// The most that can be spent at once.
@@ -123,7 +151,9 @@ impl Limit {
     /// `s1d@Asia/Shanghai`. The size is left out, so that changing it keeps what was used. Part of the stored format.
     pub fn write_identity(&self, out: &mut Vec<u8>) {
         out.push(self.algorithm.letter());
-        self.window.write_identity(self.algorithm.is_bucket(), out);
+        if self.algorithm != Algorithm::InFlight {
+            self.window.write_identity(self.algorithm.is_bucket(), out);
+        }
     }
 
     /// Two limits with one identity would share a counter.
@@ -137,12 +167,19 @@ impl Limit {
     pub fn from_identity(identity: &[u8], rate: u64) -> Option<Self> {
         let (letter, window) = identity.strip_suffix(OVERRIDE_SUFFIX).unwrap_or(identity).split_first()?;
         let (algorithm, window) = (Algorithm::from_letter(*letter)?, str::from_utf8(window).ok()?);
-        Some(Self { algorithm, ..Self::new(rate, Window::from_identity(window)?) })
+        let window = match algorithm {
+            Algorithm::InFlight => window.is_empty().then(|| Unit::Minute.into())?,
+            _ => Window::from_identity(window)?,
+        };
+        Some(Self { algorithm, ..Self::new(rate, window) })
     }
 }
 
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.algorithm == Algorithm::InFlight {
+            return write!(f, "{} in flight", self.rate);
+        }
         write!(f, "{} per {}, {}", self.rate, self.window, self.algorithm.word())?;
         if self.algorithm.is_bucket() {
             write!(f, ", burst {}", self.capacity())?;

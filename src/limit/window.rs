@@ -138,6 +138,15 @@ impl Window {
         Some(Self { first_month, day: date.day() as u8, ..self.clone() })
     }
 
+    /// The month and the day that [`Window::counted_from`] chose.
+    pub fn origin(&self) -> (u16, u8) {
+        (self.first_month, self.day)
+    }
+
+    pub fn with_origin(self, (first_month, day): (u16, u8)) -> Self {
+        Self { first_month, day: day.clamp(1, 31), ..self }
+    }
+
     fn date_of(&self, text: &[u8]) -> Option<civil::Date> {
         let text = str::from_utf8(Some(text).filter(|text| text.len() <= 64)?).ok()?.trim_ascii();
         let time = match text.parse::<f64>() {

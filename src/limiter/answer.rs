@@ -14,6 +14,8 @@ use crate::{
 
 /// The most descriptors in a call.
 pub const MAX_DESCRIPTORS: usize = 1_024;
+/// The most places and reservations that a call may hold, and the most tickets that it may bring.
+pub const MAX_HELD: usize = 64;
 
 #[derive(Debug)]
 pub struct Answer {
@@ -30,6 +32,8 @@ pub struct Answer {
     pub statuses: SmallVec<[Status; 1]>,
     /// A leaky bucket wants the answer held back. See [`Hold::wait_for_turn`].
     pub hold: Option<Hold>,
+    /// What a closing call must bring to free the call's places and reservations, if it holds any.
+    pub ticket: Option<String>,
     /// The rules that decided, which [`Status::rule`] refers to.
     pub rules: Arc<Rules>,
 }
@@ -116,6 +120,8 @@ pub enum Error {
     NoDescriptors,
     #[error("the call has {0} descriptors; the most is {MAX_DESCRIPTORS}")]
     TooManyDescriptors(usize),
+    #[error("the call has more than {MAX_HELD} places and reservations, or as many tickets")]
+    TooMuchHeld,
     #[error("no rules have been loaded yet")]
     NoRules,
     #[error("the store failed: {0}")]
@@ -126,7 +132,7 @@ impl Error {
     pub fn status(&self) -> ErrorStatus {
         match self {
             Self::EmptyDomain | Self::NoDescriptors => ErrorStatus::INVALID,
-            Self::TooManyDescriptors(_) => ErrorStatus::TOO_LARGE,
+            Self::TooManyDescriptors(_) | Self::TooMuchHeld => ErrorStatus::TOO_LARGE,
             Self::NoRules | Self::Store(_) => ErrorStatus::UNAVAILABLE,
         }
     }

@@ -21,11 +21,15 @@ impl CallOverride {
             retain: model.retain.filter(|_| unit.seconds() * u64::from(multiplier) >= Unit::Day.seconds()),
             window_from: model.window_from.clone(),
             on_store_failure: model.on_store_failure,
+            reserve: model.reserve,
+            timeout: model.timeout,
+            weight: model.weight,
+            count_by: model.count_by.clone(),
             ..Limit::new(rate.into(), Window::new(unit, multiplier, model.window.zone().cloned()))
         };
         let limits = rule.map_or(&[][..], |rule| &rule.limits);
-        let replaces = limits.iter().position(|limit| like(limit).identity() == limit.identity());
-        let model = limits.get(replaces.unwrap_or(0));
+        let replaces = limits.iter().position(|it| it.unit().is_some() && like(it).identity() == it.identity());
+        let model = replaces.map(|at| &limits[at]).or_else(|| limits.iter().find(|limit| limit.unit().is_some()));
         let limit = model.map_or_else(|| Limit::new(rate.into(), Window::new(unit, multiplier, None)), like);
         Self { limit, replaces }
     }

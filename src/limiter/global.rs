@@ -6,9 +6,10 @@ use tokio::time::Instant;
 
 use super::{
     Options, adjustments::Adjustments, counts::Counts, metrics::METRICS, refusals::Refusals, replicas::Replicas,
+    tickets,
 };
 use crate::{
-    limit::{FailurePolicy, Limit, Micros},
+    limit::{Algorithm, FailurePolicy, Limit, Micros},
     rules, store,
 };
 
@@ -24,6 +25,7 @@ pub struct Global {
     pub(super) limiters: AtomicUsize,
     /// When in each tenth of a second this replica writes to the store, so that not all do at once.
     pub(super) phase: Micros,
+    pub(super) ticket_keys: tickets::Keys,
     rules: Arc<rules::Current>,
 }
 
@@ -38,7 +40,8 @@ impl Global {
         let (replicas, limiters, phase) =
             (Replicas::default(), AtomicUsize::new(0), rand::random_range(5_000..100_000));
         let adjustments = Adjustments::default();
-        Arc::new(Self { options, rules, store, refusals, adjustments, counts, replicas, limiters, phase })
+        let ticket_keys = tickets::Keys::default();
+        Arc::new(Self { ticket_keys, options, rules, store, refusals, adjustments, counts, replicas, limiters, phase })
     }
 
     pub fn health(&self) -> store::Health {
@@ -66,6 +69,7 @@ impl Global {
     pub(super) fn keeps_count_of(&self, limit: &Limit) -> bool {
         !limit.tolerance.is_zero()
             || limit.on_store_failure.unwrap_or(self.options.store_failure) == FailurePolicy::Local
+                && limit.algorithm != Algorithm::InFlight
     }
 
     /// An instant on the clock that the limiter's own memory goes by.

@@ -24,6 +24,7 @@ mod replicas;
 mod resolve;
 mod settle;
 mod state_file;
+mod tickets;
 mod tolerance;
 mod usage;
 mod verdict;
@@ -50,6 +51,7 @@ use self::{
     plan::{Plan, Role, Source},
     refunds::Refunds,
     remembered::Remembered,
+    tickets::Tickets,
     write_behind::WriteBehind,
 };
 use crate::{
@@ -68,6 +70,7 @@ pub struct Limiter {
     remembered: Remembered,
     leases: Leases,
     refunds: Refunds,
+    tickets: Tickets,
     writes: WriteBehind,
 }
 
@@ -82,6 +85,7 @@ impl Limiter {
             remembered: Remembered::default(),
             leases: Leases::default(),
             refunds: Refunds::default(),
+            tickets: Tickets::new(&background),
             writes: WriteBehind::new(&background),
             background,
         }
@@ -117,11 +121,16 @@ impl Limiter {
         self.decide(call, caller, true).now_or_never().expect("a call that asks no Redis does not wait")
     }
 
+    /// Frees what an [`Answer::ticket`] of this process holds, because the answer did not reach its caller.
+    pub fn abandon(&self, ticket: &str) {
+        self.tickets.abandon(ticket);
+    }
+
     /// The rare stages are boxed, which keeps every call's future small.
     async fn decide(&self, call: &Call, caller: Caller<'_>, overloaded: bool) -> Result<Answer, Error> {
         let (background, global) = (&self.background, &**self.global());
         let rules = global.rules().ok_or(Error::NoRules)?;
-        let deadline = caller.store_deadline();
+        let mut deadline = caller.store_deadline();
         let asked = global.steady(deadline.began);
         let context = refunds::Context { domain: &call.domain, rules: &rules, now: asked, background };
 
@@ -129,6 +138,10 @@ impl Limiter {
         let mut plan = Plan::default();
         plan.resolve(call, &rules, &global.options, global.keys())?;
         let blocked = adjustments::apply(&mut plan, call, &rules, global, &background.store)?;
+        tickets::prepare(&mut plan, call)?;
+        if plan.uses.closing {
+            Box::pin(self.tickets.close(&mut plan, call, overloaded, &mut deadline)).await;
+        }
         let may_wait =
             plan.uses.holds.then(|| holds::allow_wait(&mut plan, caller, deadline.began, global.options.max_hold));
 
@@ -163,12 +176,16 @@ impl Limiter {
         if let Some(unspent) = self.refunds.unspent(&plan, verdict, context) {
             Box::pin(self.refunds.mark(unspent, plan.remembered, context, deadline)).await;
         }
+        let ticket = match plan.uses.tickets {
+            true => Box::pin(self.tickets.finish(&mut plan, verdict, deadline)).await,
+            false => None,
+        };
         if let Some(failure) = plan.error(verdict) {
             return Err(Error::Store(failure));
         }
         blocked.set_resets(&mut plan);
         let hold = may_wait.and_then(|may_wait| may_wait.hold(&plan, verdict));
-        Ok(Answer { hold, ..plan.answer(verdict, rules) })
+        Ok(Answer { hold, ticket, ..plan.answer(verdict, rules) })
     }
 
     /// Refunds and leaky buckets may each need a round trip before the one that decides.

@@ -39,8 +39,21 @@ impl<'r> Naming<'_, 'r> {
     }
 
     pub fn write(&self, stem: &mut Stem) {
+        self.write_entries(stem, 0..self.descriptor.entries.len());
+    }
+
+    /// The stem of a limit with `count_by`: only the entries with these keys, in this order.
+    pub fn stem_by(&self, keys: &[Box<str>]) -> Stem {
+        let (mut stem, entries) = (Stem::default(), &self.descriptor.entries);
+        let with_key = |key| (0..entries.len()).filter(move |&i| entries[i].key == str::as_bytes(key));
+        self.write_entries(&mut stem, keys.iter().map(|key| &**key).flat_map(with_key));
+        stem
+    }
+
+    fn write_entries(&self, stem: &mut Stem, positions: impl Iterator<Item = usize>) {
         stem.restart(self.domain);
-        for (i, entry) in self.descriptor.entries.iter().enumerate() {
+        for i in positions {
+            let entry = &self.descriptor.entries[i];
             let push = if self.is_secret(i) { Stem::push_secret } else { Stem::push };
             match self.counted(i) {
                 Counted::Value => push(stem, &entry.key, Part::Value(&entry.value)),
@@ -66,6 +79,8 @@ impl<'r> Naming<'_, 'r> {
     pub fn fits_reference(&self, limit: &Limit) -> bool {
         let window = &limit.window;
         limit.algorithm == Algorithm::FixedWindow
+            && limit.reserve == 0
+            && limit.count_by.is_none()
             && window.unit() >= Unit::Day
             && window.multiplier() == 1
             && window.zone().is_none()

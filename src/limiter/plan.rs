@@ -40,6 +40,9 @@ pub struct Uses {
     pub counts: bool,
     pub refunds: bool,
     pub stated_costs: bool,
+    /// The call may hold something, or it is a closing call.
+    pub tickets: bool,
+    pub closing: bool,
 }
 
 /// One op, and what it means for its call.
@@ -78,6 +81,10 @@ pub enum Purpose {
     UsageMark,
     /// Reads the counter that the next check's starts from.
     Inheritance,
+    /// Adds the holder of the reservation that the check before makes. See [`super::tickets`].
+    Holder,
+    /// Gives back a reservation of a closing call's ticket.
+    GiveBack,
 }
 
 /// What a cost is for. `own` says that the descriptor states it, and not the request.
@@ -89,6 +96,8 @@ pub enum Cost {
     Usage,
     /// One or the other, until the store has said whether a check came before it.
     Stated { own: bool },
+    /// A place or a reservation. It is never written later, since no ticket would free it.
+    Held,
 }
 
 /// Who decided an op.

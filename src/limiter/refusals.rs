@@ -144,6 +144,10 @@ impl Refusals {
 
     /// Notes the result of an op that was asked at `asked`.
     pub fn learn(&self, op: &Op, asked: Micros, now: Micros) {
+        // A closing call on any replica frees a place, and nobody knows when.
+        if op.counter.holder().is_some() {
+            return;
+        }
         let key = op.counter.short_key();
         let given_back = &self.given_back[usize::from(self.hasher.hash_one(&key) as u8)];
         let (take, outcome) = match (op.action, op.outcome()) {
@@ -159,7 +163,9 @@ impl Refusals {
         };
         let mut shard = self.counters.shard(&key).lock();
         let known = shard.get(&key, now);
-        let is_current = take.is_some() && !(asked..=now).contains(&given_back.load(Relaxed));
+        // Likewise a reservation, so such a refusal stands only while Redis fails.
+        let is_current =
+            take.is_some() && op.counter.limit.reserve == 0 && !(asked..=now).contains(&given_back.load(Relaxed));
         let trusted = known.as_ref().map_or(0, |known| known.fresh_until.min(now + AFTER_TIMEOUT));
         let refusal = Refusal {
             size: op.counter.limit.size(),

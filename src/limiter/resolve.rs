@@ -168,7 +168,10 @@ impl<'a> Resolver<'a> {
     ) -> (Counter, Option<Counter>) {
         match in_references_format {
             true => naming.reference_counter(limit, self.options.calendar_months),
-            false => (Counter::new(self.keys.key(&self.stem, limit), naming.dated(limit)), None),
+            false => {
+                let own_stem = limit.count_by.as_deref().map(|keys| naming.stem_by(keys));
+                (Counter::new(self.keys.key(own_stem.as_ref().unwrap_or(&self.stem), limit), naming.dated(limit)), None)
+            }
         }
     }
 
@@ -179,7 +182,7 @@ impl<'a> Resolver<'a> {
             false => limit.on_store_failure.unwrap_or(self.options.store_failure),
         };
         let (cost, keep) = usage::classify(limit, descriptor, self.call, self.options);
-        let (amount, inherit) = (self.cost(descriptor), earlier.is_some());
+        let (amount, inherit) = (self.cost(descriptor).saturating_mul(limit.weight), earlier.is_some());
         let action = match role {
             Role::Refund => Action::Refund(amount),
             _ => Action::Take(Take { keep, veto: role == Role::Ordinary, inherit, ..Take::new(amount) }),
@@ -187,6 +190,7 @@ impl<'a> Resolver<'a> {
         let uses = &mut self.plan.uses;
         uses.holds |= limit.algorithm == Algorithm::LeakyBucket;
         uses.leases |= limit.lease;
+        uses.tickets |= limit.holds();
         uses.tolerance |= !limit.tolerance.is_zero();
         uses.counts |= !limit.tolerance.is_zero() || on_failure == FailurePolicy::Local;
         uses.refunds |= role == Role::Refund;

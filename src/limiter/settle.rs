@@ -68,6 +68,8 @@ fn correction(check: &Check, admitted: bool) -> Option<Action> {
     let (take, outcome) = check.take().filter(|take| take.cost > 0).zip(check.op.outcome())?;
     match check.cost {
         _ if take.keep == Keep::Always => None,
+        // A holder's removal must be repeated until it succeeds, which the stage of tickets does.
+        Cost::Held if check.op.counter.holder().is_some() => None,
         Cost::Usage => (!outcome.charged).then_some(Action::Take(Take { keep: Keep::Always, ..Take::new(take.cost) })),
         _ if admitted || !(outcome.charged && outcome.fits) => None,
         _ => Some(Action::Undo { cost: take.cost, receipt: outcome.receipt }),
@@ -90,6 +92,7 @@ fn keep_for_later(checks: &[Check], admitted: bool, writes: &WriteBehind) {
         let (Some(missed), Some(Take { cost: cost @ 1.., .. })) = (check.missed, check.take()) else { continue };
         let is_due = match check.cost {
             Cost::Usage => true,
+            Cost::Held => continue,
             _ if check.source == Source::Local && check.is_charged() => true,
             // Whichever it is, the request is served.
             Cost::Stated { own } => own && admitted,
@@ -104,7 +107,7 @@ fn keep_for_later(checks: &[Check], admitted: bool, writes: &WriteBehind) {
     }
     let mark = usage::mark_taken(checks).filter(|mark| mark.missed == Some(Missed::Unsent));
     if let Some(mark) = mark {
-        let cost = undecided.first().map_or(0, |(_, cost)| *cost);
+        let cost = undecided.first().map_or(0, |(counter, cost)| cost / counter.limit.weight);
         writes.add_if_usage(&mark.op.counter, undecided.into_iter().map(|(counter, _)| counter), cost);
     }
 }

@@ -25,6 +25,7 @@ pub fn classify(limit: &Limit, descriptor: &Descriptor, call: &Call, options: &O
     let as_in_reference = is_fixed && options.stop_increment_when_over == Some(false);
     match limit.charge.or(as_in_reference.then_some(Charge::Always)) {
         _ if descriptor.refund => (Cost::Price, Keep::Always),
+        _ if limit.holds() => (Cost::Held, Keep::Never),
         Some(Charge::Always) => (if own { Cost::Usage } else { Cost::Price }, Keep::Always),
         // Envoy Gateway can report usage with no check before it, and such a budget must still run out.
         None if own && is_fixed => (Cost::Stated { own }, Keep::IfClosing),

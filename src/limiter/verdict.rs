@@ -70,6 +70,7 @@ impl Plan {
             known_domain: self.known_domain,
             statuses,
             hold: None,
+            ticket: None,
             rules,
         }
     }

@@ -95,7 +95,7 @@ impl WriteBehind {
         self.hurry.notify_one();
     }
 
-    /// Takes a mark later, and if there is one, writes the cost to the counters. See [`super::usage`].
+    /// Takes a mark later, and if there is one, writes the cost to the counters, each by its weight. See [`super::usage`].
     pub fn add_if_usage<'a>(&self, marks: &Counter, counters: impl Iterator<Item = &'a Counter>, cost: u64) {
         let at = self.background.store.now();
         self.change(|state| {
@@ -193,7 +193,8 @@ impl WriteBehind {
             }
             let checks = op.outcome().map_or(0, |outcome| outcome.left as usize);
             for &(cost, at) in undecided.costs.iter().take(checks).filter(|(cost, _)| *cost > 0) {
-                let writes = undecided.counters.iter().map(|it| Write { counter: it.clone(), cost, held: 0, at });
+                let weighed = undecided.counters.iter().map(|it| (it.clone(), cost.saturating_mul(it.limit.weight)));
+                let writes = weighed.map(|(counter, cost)| Write { counter, cost, held: 0, at });
                 writes.for_each(|write| state.add_if_room(write));
             }
         }

@@ -219,6 +219,16 @@ limit_options! {
     on_store_failure: Word<FailurePolicy>,
     /// Charges a hot counter in blocks, and answers from them without asking the store.
     lease: bool,
+    /// For in_flight: how many calls may hold a place at once. 0 refuses everything.
+    max: Count,
+    /// What a call that states no cost holds until its closing call reports the real usage.
+    reserve: Count,
+    /// How long a place or a reservation waits for its closing call. The default is 10m.
+    timeout: Time,
+    /// Multiplies each cost, and reserve.
+    weight: Count,
+    /// The keys of the entries that name the counter. Rules with the same keys, algorithm and window share it.
+    count_by: Vec<Text>,
     /// Answers without waiting for the store, and admits at most this much more than the limit, such as 10%.
     tolerance: Percent,
     /// Keeps what each ended window has used readable for this long, such as 45d.

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde::{Deserialize, Serialize};
 
 use super::{Rule, Rules, printable};
-use crate::limit::{Keyword, Limit};
+use crate::limit::{Keyword, Limit, SECOND, time_text};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct LevelView {
@@ -39,7 +39,9 @@ pub struct LimitView {
     pub text: String,
     pub name: Option<String>,
     pub algorithm: String,
+    /// For `in_flight`, its `max`.
     pub requests_per_unit: u64,
+    /// Empty for `in_flight`.
     pub unit: String,
     pub unit_multiplier: u32,
     pub time_zone: Option<String>,
@@ -49,6 +51,11 @@ pub struct LimitView {
     pub charge: Option<String>,
     pub on_store_failure: Option<String>,
     pub lease: bool,
+    pub reserve: Option<u64>,
+    /// For `in_flight` and `reserve`.
+    pub timeout_seconds: Option<u64>,
+    pub weight: Option<u64>,
+    pub count_by: Option<Vec<String>>,
     /// Such as `10%`.
     pub tolerance: Option<String>,
     pub retain_seconds: Option<u64>,
@@ -74,9 +81,15 @@ impl From<&Rule> for RuleView {
 impl From<&Limit> for LimitView {
     fn from(limit: &Limit) -> Self {
         let tolerance = (!limit.tolerance.is_zero()).then(|| limit.tolerance.to_string());
+        let (reserve, weight) = (Some(limit.reserve).filter(|it| *it > 0), Some(limit.weight).filter(|it| *it > 1));
+        let count_by = limit.count_by.as_ref().map(|keys| keys.iter().map(ToString::to_string).collect::<Vec<_>>());
         let parts = [
             Some(limit.to_string()),
             limit.window_from.as_ref().map(|key| format!("window_from {key}")),
+            reserve.map(|reserve| format!("reserve {reserve}")),
+            limit.holds().then(|| format!("timeout {}", time_text(limit.timeout))),
+            weight.map(|weight| format!("weight {weight}")),
+            count_by.as_ref().map(|keys| format!("counted by {}", keys.join(" and "))),
             limit.charge.map(|charge| format!("charge {}", charge.word())),
             limit.on_store_failure.map(|policy| format!("on_store_failure {}", policy.word())),
             limit.lease.then(|| "leased".into()),
@@ -89,7 +102,7 @@ impl From<&Limit> for LimitView {
             name: limit.name.as_deref().map(String::from),
             algorithm: limit.algorithm.word().into(),
             requests_per_unit: limit.rate,
-            unit: limit.window.unit().word().into(),
+            unit: limit.unit().map(Keyword::word).unwrap_or_default().into(),
             unit_multiplier: limit.window.multiplier(),
             time_zone: limit.window.zone().map(|zone| zone.name().into()),
             window_from: limit.window_from.as_deref().map(String::from),
@@ -97,6 +110,10 @@ impl From<&Limit> for LimitView {
             charge: limit.charge.map(|charge| charge.word().into()),
             on_store_failure: limit.on_store_failure.map(|policy| policy.word().into()),
             lease: limit.lease,
+            reserve,
+            timeout_seconds: limit.holds().then_some(limit.timeout / SECOND),
+            weight,
+            count_by,
             tolerance,
             retain_seconds: limit.retain.map(|time| time / crate::limit::SECOND),
         }
@@ -146,7 +163,7 @@ impl Rules {
                 let unit = limit.window.unit();
                 let is_plain = *limit == Limit { name: limit.name.clone(), ..Limit::new(limit.rate, unit.into()) };
                 let more = if is_plain { String::new() } else { format!(" ({})", LimitView::from(limit).text) };
-                line(unit.word(), limit.rate, &more);
+                line(limit.unit().map_or("unknown", Keyword::word), limit.rate, &more);
             }
         }
         out

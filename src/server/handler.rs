@@ -64,7 +64,11 @@ impl Handler {
                 };
                 self.recorder.record(arrival.begun, &call, &result);
                 let answer = result?;
-                (response::build(&call, &answer, &self.options), answer.hold)
+                let mut response = response::build(&call, &answer, &self.options);
+                if let Some(ticket) = answer.ticket {
+                    response.set_ticket(ticket);
+                }
+                (response, answer.hold)
             };
             if let Some(hold) = hold {
                 let _places = load.held.take(&peer.held, places);
@@ -73,6 +77,11 @@ impl Handler {
             }
             Ok(response)
         }
+    }
+
+    /// Frees the ticket of an answer that did not reach its caller.
+    pub fn abandon(&self, ticket: &str) {
+        self.limiter.abandon(ticket);
     }
 
     /// Counts a call that was turned away before [`Handler::answer`]. Evictions have a metric of their own.

@@ -7,7 +7,7 @@ use serde_json::{Map, Value as Json, json};
 use super::config::{HeaderNames, ResponseOptions};
 use crate::{
     call::{Call, Descriptor},
-    limit::Keyword,
+    limit::{Keyword, Unit},
     limiter::{Answer, Backend, Status},
     proto::{
         core::HeaderValue,
@@ -60,7 +60,7 @@ fn status(status: &Status, shows_limit: bool) -> DescriptorStatus {
         code,
         current_limit: shows_limit.then(|| RateLimit {
             requests_per_unit: clamp(limit.rate),
-            unit: limit.window.unit().number(),
+            unit: limit.unit().map_or(0, Unit::number),
             name: limit.name.as_deref().unwrap_or_default().to_owned(),
             unit_multiplier: Some(limit.window.multiplier()).filter(|multiplier| *multiplier > 1),
         }),

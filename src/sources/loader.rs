@@ -16,10 +16,12 @@ use super::{
     watch::{LOOK_EVERY, Watch},
 };
 use crate::{
+    limit::Limit,
     rules::{
         Builder, Current, Problems, Rules,
         files::{self, File, ListFiles},
     },
+    store::HOLDER_COMMANDS,
     telemetry,
 };
 
@@ -212,6 +214,10 @@ impl Loader {
         self.record(true, loaded.warnings().clone());
         for warning in loaded.warnings().list.iter().take(MAX_LOGGED) {
             tracing::warn!("{warning}");
+        }
+        if loaded.all().iter().flat_map(|rule| &rule.limits).any(Limit::holds) {
+            let commands = HOLDER_COMMANDS.map(|command| format!("+{command}")).join(" ");
+            tracing::info!(target: telemetry::START, "if Redis has an ACL, in_flight and reserve also need {commands}");
         }
         let source = self.status.borrow().source.clone();
         tracing::info!(target: telemetry::START, source, domains, rules, "loaded the rules");

@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 use indexmap::IndexSet;
+use smallvec::SmallVec;
 
 use super::{
     Outcome,
-    term::{Step, Term},
+    term::{Encoding, Step, Term},
 };
 use crate::limit::{MAX_EXACT, Micros};
 
@@ -24,6 +25,8 @@ pub struct Batch {
     pub steps: Vec<[u8; 2]>,
     /// One for each key.
     encodings: Vec<u8>,
+    /// An id and an amount for each step on a set of holders.
+    holders: Vec<u8>,
 }
 
 impl Batch {
@@ -34,6 +37,7 @@ impl Batch {
             terms: Vec::new(),
             steps: Vec::with_capacity(steps),
             encodings: Vec::with_capacity(steps),
+            holders: Vec::new(),
         }
     }
 
@@ -44,7 +48,10 @@ impl Batch {
     /// Adds the steps of one call, which stand or fall together. There must be room.
     pub fn push(&mut self, call: impl ExactSizeIterator<Item = Step>) {
         let last = call.len() - 1;
-        for (i, Step { key, mut term }) in call.enumerate() {
+        for (i, Step { key, mut term, holder }) in call.enumerate() {
+            if term.encoding == Encoding::Holders {
+                self.holders.extend([holder.to_le_bytes(), term.amount().to_le_bytes()].as_flattened());
+            }
             term.last |= i == last;
             let (key, new) = self.keys.insert_full(key);
             if new {
@@ -63,14 +70,17 @@ impl Batch {
         self.terms.clear();
         self.steps.clear();
         self.encodings.clear();
+        self.holders.clear();
     }
 
     /// `ARGV` for `lua/redis.lua`. Without a time, the script asks the server.
-    pub fn arguments(&self, now: Option<Micros>) -> [Bytes; 2] {
+    pub fn arguments(&self, now: Option<Micros>) -> SmallVec<[Bytes; 3]> {
         let mut terms = Vec::with_capacity(8 + self.terms.len() * Term::BYTES);
         terms.extend((now.unwrap_or(0) as f64).to_le_bytes());
         self.terms.iter().for_each(|term| term.write(&mut terms));
-        [terms.into(), [self.steps.as_flattened(), &self.encodings].concat().into()]
+        let steps = [self.steps.as_flattened(), &self.encodings].concat();
+        let holders = (!self.holders.is_empty()).then(|| self.holders.clone());
+        [terms, steps].into_iter().chain(holders).map(Bytes::from).collect()
     }
 }
 

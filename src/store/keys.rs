@@ -168,6 +168,12 @@ impl KeySpace {
         self.key_ending(stem, |key| key.extend_from_slice(name.as_bytes()))
     }
 
+    /// The key for something of Sluicegate's own, which belongs to no domain.
+    pub fn own_key(&self, name: &str) -> Bytes {
+        let head = &self.heads[usize::from(redis_keyslot(name.as_bytes())) % self.heads.len()];
+        format!("{head}sluicegate-{name}").into()
+    }
+
     fn key_ending(&self, stem: &Stem, end: impl FnOnce(&mut Vec<u8>)) -> Bytes {
         let head = &self.heads[usize::from(redis_keyslot(&stem.text)) % self.heads.len()];
         let mut key = Vec::with_capacity(head.len() + stem.text.len() + 8);

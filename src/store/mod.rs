@@ -5,6 +5,7 @@ mod clock;
 mod config;
 mod embedded;
 mod failure;
+mod holders;
 mod keys;
 mod metrics;
 mod op;
@@ -30,6 +31,7 @@ pub use self::{
     clock::{Clock, ManualClock},
     config::{Config, MAX_HASH_TAGS},
     failure::{Failure, FailureKind},
+    holders::HOLDER_COMMANDS,
     keys::{KeySpace, Parsed, Part, Stem, escaped_value, hashed},
     op::{Action, Counter, Format, Keep, Op, Outcome, Take},
     redis::{Stamp, Table},
@@ -147,6 +149,11 @@ impl Store {
 
     pub fn global(&self) -> &Global {
         &self.global
+    }
+
+    /// Absent with the embedded store, which no other replica shares.
+    pub fn values(&self) -> Option<redis::Values<'_>> {
+        self.redis.as_ref().map(redis::Client::values)
     }
 
     /// An estimate of the store's time.

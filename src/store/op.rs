@@ -27,11 +27,16 @@ pub enum Format {
     Marks,
     /// The records of a counter with `retain`, each under the counter's key and its window. See [`super::retention`].
     Retained,
+    /// A set of holders, of which an op is about the one with this id. See `holders.rs`.
+    Holders {
+        id: u64,
+    },
 }
 
 impl Counter {
     pub fn new(key: Bytes, limit: Limit) -> Self {
-        Self { key, limit, format: Format::Native }
+        let format = if limit.algorithm == Algorithm::InFlight { Format::Holders { id: 0 } } else { Format::Native };
+        Self { key, limit, format }
     }
 
     /// Marks that last for a window's length.

@@ -23,6 +23,7 @@ fn chunk(host: &str) -> String {
     chunk += &named("slots", include_str!("../../lua/slots.lua"));
     chunk += &numbered(RETAINED, "retained", include_str!("../../lua/retained.lua"));
     chunk += &numbered(STORED, "stored", include_str!("../../lua/stored.lua"));
+    chunk += &named("holders", include_str!("../../lua/holders.lua"));
     chunk += &named("muldiv", include_str!("../../lua/muldiv.lua"));
     chunk + "error('no such script: ' .. name)\nend\n" + host
 }

@@ -28,7 +28,7 @@ pub(super) fn step(Op { counter, action, .. }: &Op) -> Step {
     let encoding =
         if matches!(counter.format, Format::Reference { .. }) { Encoding::Integer } else { Encoding::Doubles };
     let term = Term::alone(STORED, encoding, Keep::Always, amounts.map(|amount| amount.min(MAX_EXACT) as f64));
-    Step { key: counter.key.clone(), term }
+    Step { key: counter.key.clone(), term, holder: 0 }
 }
 
 fn kind(counter: &Counter) -> u64 {

@@ -34,6 +34,8 @@ pub enum Encoding {
     /// The first of the doubles is a window's end, and the key's expiry stands as long as that does.
     Window = 1,
     Integer = 2,
+    /// A sorted set, which `lua/holders.lua` keeps.
+    Holders = 3,
 }
 
 impl Term {
@@ -60,6 +62,11 @@ impl Term {
         self.flags().into_iter().map(f64::from).chain(self.amounts)
     }
 
+    /// The size of the cost.
+    pub fn amount(&self) -> f64 {
+        self.amounts[0].abs()
+    }
+
     /// Packs the numbers for Redis.
     pub fn write(&self, out: &mut Vec<u8>) {
         out.extend(self.flags());
@@ -77,6 +84,8 @@ impl Term {
 pub struct Step {
     pub key: Bytes,
     pub(super) term: Term,
+    /// For a set of holders, the id of the one that the step is about.
+    pub(super) holder: u64,
 }
 
 impl Step {
@@ -96,6 +105,7 @@ impl Step {
                 let bounds = if window.is_regular() { Bounds::default() } else { counter.bounds(now()) };
                 (counter.key.clone(), Encoding::Window, bounds)
             }
+            Format::Holders { .. } => (counter.key.clone(), Encoding::Holders, Bounds::default()),
             Format::Native | Format::Marks => (counter.key.clone(), Encoding::Doubles, Bounds::default()),
         };
         let always = |cost| Take { keep: Keep::Always, ..Take::new(cost) };
@@ -111,7 +121,7 @@ impl Step {
             receipt,
             take.max_wait,
             limit.rate,
-            window.period(),
+            if encoding == Encoding::Holders { limit.timeout } else { window.period() },
             limit.capacity(),
             bounds.start,
             bounds.end,
@@ -124,7 +134,7 @@ impl Step {
         // A late cost belongs to no call, and a step that stands alone costs the driver less.
         let last = matches!(action, Action::Record { .. });
         let term = Term { last, encoding, script, follow: false, keep, veto, trial, inherit, amounts };
-        let mut step = Self { key, term };
+        let mut step = Self { key, term, holder: counter.holder().unwrap_or(0) };
         if let (Some(retain), Format::Retained | Format::Reference { .. }) = (limit.retain, counter.format) {
             retention::adapt(&mut step, counter, retain, receipt, bounds);
         }

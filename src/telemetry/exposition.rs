@@ -132,7 +132,7 @@ impl Page {
     fn limits(&mut self, naming: Naming, rules: &Rules) {
         let limits = rules.all().iter().flat_map(|rule| rule.limits.iter().map(move |limit| (rule, limit)));
         let series = limits.map(|(rule, limit)| (limit_labels(naming, rule, limit), limit.rate));
-        self.gauge("sluicegate_rule_limit", "A rule's requests_per_unit.", series);
+        self.gauge("sluicegate_rule_limit", "A rule's requests_per_unit, or its max.", series);
     }
 
     /// A repeated series would spoil the scrape, and a wildcard and a regex can be spelled alike.
@@ -146,7 +146,7 @@ impl Page {
 fn limit_labels(naming: Naming, rule: &Rule, limit: &Limit) -> String {
     let mut key = Vec::new();
     names::write_rule_key(&mut key, rule);
-    let (path, window) = (rule.path_text(), limit.window.to_string());
+    let (path, window) = (rule.path_text(), limit.unit().map(|_| limit.window.to_string()).unwrap_or_default());
     let own = names::label_list([("rule", &*path), ("window", &*window), ("algorithm", limit.algorithm.word())]);
     format!("{},{own}", naming.labels(&key))
 }

@@ -1,6 +1,6 @@
 //! How the fields of a log's line become a call.
 
-use std::{fmt, str::FromStr};
+use std::{borrow::Cow, fmt, str::FromStr};
 
 use bytes::{Bytes, BytesMut};
 use smallvec::SmallVec;
@@ -49,7 +49,15 @@ pub struct Event {
     pub time: Micros,
     pub line: u64,
     pub hits: u32,
+    pub end: End,
     pub values: Values,
+}
+
+/// How a request ended, as far as its line says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct End {
+    pub duration: Option<Micros>,
+    pub usage: Option<u32>,
 }
 
 /// The value of each blank of each shape, after its length.
@@ -77,32 +85,43 @@ pub struct Mapping {
     pub time: Field,
     /// The field with the request's `hits_addend`.
     pub hits: Option<Field>,
+    /// The fields of [`End`].
+    pub duration: Option<Field>,
+    pub usage: Option<Field>,
 }
 
 impl Mapping {
-    /// The time, the hits if they are wanted, and then each blank.
+    pub fn new(shapes: Vec<Shape>, time: Field) -> Self {
+        Self { shapes, time, hits: None, duration: None, usage: None }
+    }
+
+    /// The time, those of the hits, duration and usage that are wanted, and then each blank.
     pub fn fields(&self) -> Vec<Field> {
-        [&self.time].into_iter().chain(&self.hits).chain(self.shapes.iter().flat_map(Shape::fields)).cloned().collect()
+        let numbers = [&self.hits, &self.duration, &self.usage].into_iter().flatten();
+        [&self.time].into_iter().chain(numbers).chain(self.shapes.iter().flat_map(Shape::fields)).cloned().collect()
     }
 
     /// Takes the values of [`Mapping::fields`], where an absent one is empty. An error says what is unreadable.
     pub fn event(&self, line: u64, values: &[&[u8]], times: &mut time::Parser) -> Result<Event, String> {
         let (time, mut values) = (times.parse(values[0])?, &values[1..]);
-        let hits = match self.hits.as_ref().and_then(|_| values.split_off_first()) {
-            None | Some([]) => 0,
-            Some(hits) => {
-                let hits = String::from_utf8_lossy(hits);
-                whole_number(&hits).ok_or_else(|| {
-                    format!("the hits \"{hits:.40}\" are not a whole number below 2^32, with no thousands separator")
-                })?
-            }
+        let mut next = |field: &Option<Field>| {
+            let value = field.as_ref().and_then(|_| values.split_off_first()).filter(|value| !value.is_empty());
+            value.map(|value| String::from_utf8_lossy(value))
         };
+        let count = |name: &str, text: Cow<'_, str>| {
+            whole_number(&text).ok_or_else(|| {
+                format!("the {name} \"{text:.40}\" are not a whole number below 2^32, with no thousands separator")
+            })
+        };
+        let hits = next(&self.hits).map_or(Ok(0), |hits| count("hits", hits))?;
+        let duration = next(&self.duration).map(|text| read_duration(&text)).transpose()?;
+        let end = End { duration, usage: next(&self.usage).map(|usage| count("units of usage", usage)).transpose()? };
         let mut packed = Vec::with_capacity(values.iter().map(|value| size_of::<u32>() + value.len()).sum());
         for value in values {
             packed.extend((value.len() as u32).to_ne_bytes());
             packed.extend(*value);
         }
-        Ok(Event { time, line, hits, values: Values(packed.into()) })
+        Ok(Event { time, line, hits, end, values: Values(packed.into()) })
     }
 
     /// For each shape, its descriptor. As in Envoy, there is none if one of its values is absent.
@@ -128,6 +147,16 @@ fn whole_number(text: &str) -> Option<u32> {
     let is_ambiguous = text.split_once('.').is_some_and(|(_, fraction)| fraction.len() == 3);
     let number = text.parse::<f64>().ok().filter(|_| !is_ambiguous)?;
     Some(number as u32).filter(|&whole| f64::from(whole) == number)
+}
+
+/// A bare number is in milliseconds, as Envoy logs it.
+fn read_duration(text: &str) -> Result<Micros, String> {
+    let micros = match text.parse::<f64>() {
+        Ok(millis) => Some(millis * 1e3),
+        Err(_) => text.parse::<jiff::SignedDuration>().ok().map(|time| time.as_micros() as f64),
+    };
+    let micros = micros.filter(|micros| (0.0..1e15).contains(micros)).map(|micros| micros as Micros);
+    micros.ok_or_else(|| format!("the duration \"{text:.40}\" is neither milliseconds nor a time such as 1.5s"))
 }
 
 /// Makes the call of each event in turn, and keeps count of what the lines lacked.

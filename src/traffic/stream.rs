@@ -165,7 +165,7 @@ mod tests {
         fn lines_within_the_disorder_come_out_sorted_and_whole(
             logs in prop::collection::vec(prop::collection::vec((0..3_u64, 0..=10_u64), 1..60), 1..4),
         ) {
-            let mapping = Mapping { shapes: Vec::new(), time: Field::usual_time(), hits: None };
+            let mapping = Mapping::new(Vec::new(), Field::usual_time());
             let (mut stream, mut expected) = (Stream::new(&mapping, Duration::from_secs(10)), Vec::new());
             for requests in logs {
                 let (mut text, mut end) = ("time\n".to_owned(), 1_800_000_000);

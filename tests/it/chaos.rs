@@ -3,6 +3,7 @@
 //! `CHAOS_SEED` and `CHAOS_SECONDS` choose the run, and `--nocapture` shows its figures.
 
 mod callers;
+mod holders;
 mod mischief;
 
 use std::{collections::BTreeMap, env, time::Duration};
@@ -12,6 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use self::{
     callers::{Callers, Findings},
+    holders::Holders,
     mischief::{Fault, Stage},
 };
 use crate::support::{Server, clear_of_window_edge};
@@ -38,7 +40,8 @@ async fn run(faults: &[Fault]) -> Findings {
 
     let mut random = StdRng::seed_from_u64(seed);
     let mut stage = Stage::set(faults.contains(&Fault::KillPrimary)).await;
-    let callers = Callers::start(&stage.replicas.iter().map(Server::client).collect::<Vec<_>>(), &mut random);
+    let clients: Vec<_> = stage.replicas.iter().map(Server::client).collect();
+    let (callers, holders) = (Callers::start(&clients, &mut random), Holders::start(&clients, &mut random));
     let (end, mut round, mut inflicted) = (Instant::now() + length, faults.to_vec(), BTreeMap::<_, u32>::new());
     let mut restarts = Vec::new();
     while Instant::now() < end {
@@ -50,14 +53,16 @@ async fn run(faults: &[Fault]) -> Findings {
             *inflicted.entry(fault).or_default() += 1;
         }
     }
-    let record = callers.stop().await;
+    let (record, held) = (callers.stop().await, holders.stop().await);
     for replica in &mut stage.replicas {
         assert!(replica.terminate().await.success());
     }
     stage.replicas[0].restart().await;
 
-    let findings = record.audit(&stage.replicas[0].client(), &restarts).await;
-    println!("{inflicted:?}\n{findings:#?}");
+    let mut findings = record.audit(&stage.replicas[0].client(), &restarts).await;
+    findings.admitted_in_excess += held.admitted_in_excess;
+    println!("{inflicted:?}\n{findings:#?}\n{held:#?}");
+    assert!(held.places_filled > 0 && held.tokens_filled > 0, "the run proves nothing of tickets");
     assert!(
         findings.limits_reached > 0 && findings.passed + findings.refused > findings.failed,
         "the run proves nothing"

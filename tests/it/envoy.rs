@@ -4,6 +4,7 @@ mod charging;
 mod limits;
 mod outages;
 mod refusals;
+mod tickets;
 mod transports;
 
 use serde_json::Value;

@@ -13,6 +13,7 @@ mod refusals;
 mod rewriter;
 mod sentinel;
 mod servers;
+mod tickets;
 mod traffic;
 mod usage;
 

@@ -16,15 +16,18 @@ mod charging;
 mod counting;
 mod eviction;
 mod excess;
+mod in_flight;
 mod inspection;
 mod model;
 mod overrides;
 mod prices;
 mod properties;
 mod redis;
+mod reservations;
 mod retention;
 mod rig;
 mod sensitive;
+mod ticket_model;
 
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use sluicegate::store::redis::Topology;
@@ -48,6 +51,9 @@ async fn suite(topology: Option<Topology>) {
         retention::CASES,
         billing::CASES,
         sensitive::CASES,
+        in_flight::CASES,
+        reservations::CASES,
+        ticket_model::CASES,
     ]
     .concat()
     {

@@ -19,5 +19,6 @@ mod settings;
 mod sources;
 mod support;
 mod telemetry;
+mod tickets;
 mod tolerance;
 mod usage;

@@ -1,6 +1,6 @@
 //! The README and the pages in `docs/`: their examples work, and their links lead somewhere.
 
-mod page;
+pub mod page;
 mod recipes;
 
 use std::process::Command;

@@ -5,6 +5,7 @@ mod budget;
 mod folders;
 mod forms;
 mod gateway;
+mod holding;
 mod lists;
 mod matching;
 mod mistakes;

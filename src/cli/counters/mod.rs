@@ -13,7 +13,12 @@ use super::{
     output::{self, Format, Outcome},
     remote::Admin,
 };
-use crate::{admin::counters::Counters, call::Descriptor, client::admin::Client, mask::Fingerprint};
+use crate::{
+    admin::counters::{Counter, Counters},
+    call::Descriptor,
+    client::admin::Client,
+    mask::Fingerprint,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -92,7 +97,7 @@ async fn reset(client: &Client, args: Reset) -> Result<Outcome> {
     let descriptor = args.descriptor.map(|descriptor| descriptor.to_string());
     let query = given([("domain", &args.domain), ("descriptor", &descriptor), ("key", &args.key)]);
     let before: Counters = client.delete("/api/counter", &query).await?;
-    let heading = match before.counters.iter().all(|counter| counter.used == Some(0)) {
+    let heading = match before.counters.iter().all(Counter::is_unused) {
         true => "Nothing had been used. If `list` shows a regex, reset by --key.\n",
         false => "Reset. Until now:\n",
     };

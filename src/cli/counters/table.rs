@@ -12,14 +12,16 @@ pub fn text(counters: &[Counter], with_keys: bool) -> String {
         true => ["FROM", "UNTIL"],
         false => [">REMAINING", ">RESET IN"],
     };
-    let headings = ["DOMAIN", "DESCRIPTOR", ">USED", first, second, "LIMIT", "KEY"];
-    let columns = headings.len() - usize::from(!with_keys);
-    output::table(&headings[..columns], counters.iter().map(|counter| row(counter).into_iter().take(columns)))
+    let headings = ["DOMAIN", "DESCRIPTOR", ">USED", ">HELD", first, second, "LIMIT", "KEY"];
+    let any_holds = counters.iter().any(|counter| counter.held.is_some());
+    let is_shown = |heading: &&str| (any_holds || *heading != ">HELD") && (with_keys || *heading != "KEY");
+    let cells = |counter| headings.iter().zip(row(counter)).filter(|(it, _)| is_shown(it)).map(|(_, cell)| cell);
+    output::table(&Vec::from_iter(headings.into_iter().filter(is_shown)), counters.iter().map(cells))
 }
 
-fn row(counter: &Counter) -> [String; 7] {
+fn row(counter: &Counter) -> [String; 8] {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
-    let reset = counter.reset_seconds.filter(|&seconds| seconds > 0 && counter.used != Some(0));
+    let reset = counter.reset_seconds.filter(|&seconds| seconds > 0 && !counter.is_unused());
     let [first, second] = match &counter.window {
         Some(window) => [window.start, window.end].map(|time| time.to_string()),
         None => [
@@ -31,6 +33,7 @@ fn row(counter: &Counter) -> [String; 7] {
         counter.domain.clone(),
         counter.descriptor.clone(),
         or_dash(counter.used.map(|used| used.to_string())),
+        or_dash(counter.held.map(|held| held.to_string())),
         first,
         second,
         counter.limit.as_ref().map_or("not from a rule in force".into(), |limit| limit.text.clone()),

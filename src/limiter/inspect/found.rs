@@ -31,6 +31,8 @@ pub struct CounterState {
     pub limit: Option<Limit>,
     /// Above the limit if the counter is overdrawn. Absent for a bucket whose limit is not known.
     pub used: Option<u64>,
+    /// For `in_flight` and `reserve`: the places or reservations that await a closing call. They are not in `used`.
+    pub held: Option<u64>,
     pub remaining: Option<u64>,
     /// The time until the counter is whole or, if nothing remains, until a call would pass.
     pub reset: Option<Duration>,
@@ -111,6 +113,7 @@ impl Found<'_> {
             rule: self.rule.map(Rule::path_text),
             limit: is_known.then(|| limit.clone()),
             used: readable.then(|| limit.capacity().saturating_sub_signed(outcome.left)),
+            held: None,
             remaining: is_known.then(|| outcome.left.max(0).unsigned_abs()),
             reset: readable.then(|| Duration::from_micros(outcome.reset)),
             window: None,

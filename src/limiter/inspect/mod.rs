@@ -5,6 +5,7 @@ mod ended;
 mod explain;
 mod finder;
 mod found;
+mod held;
 mod search;
 
 use std::ops::ControlFlow;
@@ -19,7 +20,7 @@ use crate::{
     call::Descriptor,
     mask,
     rules::Rules,
-    store::{self, Action, Cursor, Op, Page},
+    store::{self, Action, Cursor, Deadline, Op, Page},
 };
 
 /// The most keys asked of the store at once, which keeps Redis's pause short.
@@ -83,7 +84,7 @@ impl Limiter {
         let finder = self.finder(&rules);
         let found = page.keys.iter().filter_map(|key| finder.of_key(key)).filter(|found| filter.passes(found, &rules));
         let mut counters = self.look(found.collect()).await?;
-        counters.retain(|counter| counter.used != Some(0));
+        counters.retain(|counter| counter.used != Some(0) || counter.held > Some(0));
         Ok(CounterPage { counters, next: page.next })
     }
 
@@ -178,13 +179,25 @@ impl Limiter {
 
     async fn look(&self, mut found: Vec<Found<'_>>) -> Result<Vec<CounterState>, Error> {
         found.iter_mut().for_each(|found| self.apply_adjustments(found));
-        let looks: Vec<_> = found.iter().map(|it| Op::new(it.counter.clone(), Action::LOOK)).collect();
-        let outcomes = self.background.store.run_all(&looks).await;
-        found.iter().zip(outcomes).map(|(found, outcome)| Ok(found.state(&outcome.map_err(Error::Store)?))).collect()
+        let store = &self.background.store;
+        let mut looks: Vec<_> = found.iter().map(|it| Op::new(it.counter.clone(), Action::LOOK)).collect();
+        looks.extend(found.iter().filter_map(|it| held::reservations(&it.counter, store.now())));
+        store.run(&mut looks, Deadline::none()).await;
+        if let Some(failure) = looks.iter().find_map(Op::failure) {
+            return Err(Error::Store(failure.clone()));
+        }
+        let mut sums = looks[found.len()..].iter();
+        let states = found.iter().zip(&looks).filter_map(|(found, look)| {
+            let sum = (found.counter.limit.reserve > 0).then(|| sums.next()).flatten();
+            Some(held::set_apart(found.state(look.outcome()?), look, sum))
+        });
+        Ok(states.collect())
     }
 
     async fn reset_found(&self, found: Vec<Found<'_>>) -> Result<Vec<CounterState>, Error> {
-        let refunds: Vec<_> = found.iter().map(|it| Op::new(it.counter.clone(), Action::Refund(u64::MAX))).collect();
+        let mut refunds: Vec<_> =
+            found.iter().map(|it| Op::new(it.counter.clone(), Action::Refund(u64::MAX))).collect();
+        refunds.extend(found.iter().filter_map(|it| held::reset(&it.counter)));
         let before = self.look(found).await?;
         let failure = self.background.run(refunds).await.iter().find_map(Op::failure).cloned();
         failure.map_or(Ok(before), |failure| Err(Error::Store(failure)))

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::state::Builder;
 use crate::{
-    limit::{Limit, MAX_LIMIT, Unit, Window},
+    limit::{Algorithm, Limit, MAX_LIMIT, Unit, Window},
     rules::{
         Level, MAX_LIMITS, Rule,
         patterns::NodeId,
@@ -122,7 +122,9 @@ impl Builder {
         let mut limits = SmallVec::<[Limit; 1]>::with_capacity(specs.len());
         for spec in &specs {
             let Some(limit) = self.limit(spec) else { continue };
-            if let Some(twin) = limits.iter().find(|other| other.identity() == limit.identity()) {
+            let is_twin =
+                |other: &&Limit| other.identity() == limit.identity() && self.keys_of(other) == self.keys_of(&limit);
+            if let Some(twin) = limits.iter().find(is_twin) {
                 let why = "they have the same algorithm and window";
                 self.error(spec.place, format_args!("this limit would share a counter with \"{twin}\": {why}"));
             }
@@ -133,13 +135,14 @@ impl Builder {
 
     /// `None` if a mistake leaves the limit's identity in doubt.
     fn limit(&mut self, spec: &LimitSpec) -> Option<Limit> {
-        if spec.unit.is_missing() && !spec.unlimited.unreadable {
+        let is_in_flight = spec.algorithm.word() == Some(Algorithm::InFlight);
+        if spec.unit.is_missing() && !spec.unlimited.unreadable && !is_in_flight && !spec.max.is_set() {
             self.error(spec.place, "the limit has no unit; give one, such as unit: minute, or say unlimited: true");
-        } else if spec.unit.is_set() && spec.requests_per_unit.is_missing() {
+        } else if spec.unit.is_set() && spec.requests_per_unit.is_missing() && !is_in_flight {
             self.warn(spec.place, "requests_per_unit is missing, so the limit is 0 and refuses every call");
         }
         let rate = self.count("requests_per_unit", &spec.requests_per_unit, 0, MAX_LIMIT);
-        let unit = spec.unit.word();
+        let unit = spec.unit.word().or((is_in_flight || spec.max.is_set()).then_some(Unit::Minute));
         let most = unit.map_or(u32::MAX, Unit::max_multiplier);
         let multiplier = self.count("unit_multiplier", &spec.unit_multiplier, 1, most.into());
         let window = Window::new(unit.unwrap_or(Unit::Day), multiplier.unwrap_or(1) as u32, None);

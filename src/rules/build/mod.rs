@@ -1,5 +1,6 @@
 //! Checks rules, wherever they came from, and builds the tree.
 
+mod holding;
 mod levels;
 mod limits;
 mod networks;

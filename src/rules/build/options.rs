@@ -32,6 +32,8 @@ impl Builder {
             self.error(spec.tolerance.place, "a leaky_bucket cannot have a tolerance: each call needs its own turn");
         }
 
+        self.set_holding(spec, limit);
+
         let zone = self.zone(&spec.time_zone);
         let is_known = !spec.algorithm.unreadable && (zone.is_some() || spec.time_zone.is_missing());
         limit.window = Window::new(limit.window.unit(), limit.window.multiplier(), zone.filter(|_| !is_bucket));
@@ -43,6 +45,7 @@ impl Builder {
 
     /// Reports the options that do not suit this limit's algorithm, rate or window.
     pub(super) fn check_options(&mut self, spec: &LimitSpec, limit: &Limit) {
+        self.check_holding(spec, limit);
         let is_bucket = limit.algorithm.is_bucket();
         if spec.burst.is_set() && !is_bucket {
             let cause = format!("burst does nothing on a {}; add algorithm: token_bucket", limit.algorithm.word());

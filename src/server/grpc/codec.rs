@@ -12,6 +12,7 @@ use tonic::{
 };
 
 use crate::{
+    call::TICKET_KEY,
     limiter::{self, MAX_DESCRIPTORS},
     proto::rls::{RateLimitRequest, RateLimitResponse},
     server::request::{MAX_BODY, MAX_ENTRIES, Rejection},
@@ -111,8 +112,9 @@ fn check_counts(message: &[u8]) -> Result<(), Rejection> {
     if entries > MAX_ENTRIES { Err(Rejection::TooManyEntries) } else { Ok(()) }
 }
 
-/// Whether the call in `body` may report usage or a refund, which must count even when nobody waits for the answer.
+/// Whether the call in `body` may bring usage, a refund or a ticket, which count even when nobody waits for the answer.
 pub fn may_be_report(body: &[u8]) -> bool {
     let outline = body.get(MESSAGE_PREFIX..).and_then(|message| Outline::decode(message).ok());
     outline.is_some_and(|it| it.hits_addend > 1 || it.merged.hits_addend.is_some() || it.merged.is_negative_hits)
+        || memchr::memmem::find(body, TICKET_KEY.as_bytes()).is_some()
 }

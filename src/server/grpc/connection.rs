@@ -25,7 +25,7 @@ use super::{
 };
 use crate::server::{buffers::Unsent, pace::Pace};
 
-const MAX_STREAMS: u32 = 2_048;
+pub const MAX_STREAMS: u32 = 2_048;
 const MAX_HEADER_BYTES: u32 = 32 << 10;
 const WINDOW: u32 = 1 << 20;
 /// The bytes that one turn may read: the most, divided among the worker's connections, but no less than the least.

@@ -8,6 +8,7 @@ mod codec;
 mod connection;
 mod filter;
 mod headers;
+mod sent_tickets;
 mod stream;
 mod transport;
 mod unary;
@@ -28,7 +29,7 @@ pub use self::{
     filter::{Filter, HeaderCache},
     transport::{ReadBudget, Transport},
 };
-use self::{connection::Connection, headers::CallHeaders};
+use self::{connection::Connection, headers::CallHeaders, sent_tickets::SentTickets};
 use super::{
     certificates::Certificates,
     config::Config,
@@ -81,12 +82,16 @@ impl Service {
     async fn serve_h2(&self, peer: &Peer, io: impl AsyncRead + AsyncWrite + Unpin) {
         let (hold_slots, closing) = (Arc::new(Semaphore::new(HOLD_SLOTS)), CancellationToken::new());
         let mut cache = HeaderCache::default();
-        let filter = Filter::new(&cache);
+        let sent = Rc::new(SentTickets::new(self.handler.clone()));
+        let filter = Filter::new(&cache).on_cancel({
+            let sent = sent.clone();
+            move |stream| sent.cancel(stream)
+        });
         let start = |mut request: http::Request<RecvStream>, respond, batch| match cache
             .get_or_read(&mut request, CallHeaders::take)
         {
             Some(headers) => {
-                unary::serve(&self.handler, peer, &hold_slots, batch, headers, request.into_body(), respond)
+                unary::serve(&self.handler, peer, (&hold_slots, &sent), batch, headers, request.into_body(), respond)
             }
             None => Box::pin(auxiliary::serve(&self.routes, peer, &closing, request, respond)),
         };

@@ -17,6 +17,7 @@ use super::{
     codec::{self, may_be_report},
     connection::Batch,
     headers::CallHeaders,
+    sent_tickets::SentTickets,
     stream::{self, Incoming},
 };
 use crate::server::{
@@ -29,7 +30,7 @@ use crate::server::{
 pub fn serve<'a>(
     handler: &'a Handler,
     peer: &'a Peer,
-    hold_slots: &'a Arc<Semaphore>,
+    (hold_slots, sent): (&'a Arc<Semaphore>, &'a SentTickets),
     batch: Batch,
     headers: Rc<CallHeaders>,
     body: RecvStream,
@@ -65,9 +66,17 @@ pub fn serve<'a>(
                 Err(rejection) => return fail(&mut respond, rejection.into()),
             }
         };
+        let ticket = message.ticket().map(str::to_owned);
         // An error means that the caller has gone.
-        let Ok(stream) = respond.send_response(grpc_head(), false) else { return };
-        let _ = stream::send_body(stream, pin!(codec::encode(message)), &peer.answers).await;
+        let is_sent = match respond.send_response(grpc_head(), false) {
+            Ok(stream) => stream::send_body(stream, pin!(codec::encode(message)), &peer.answers).await.is_ok(),
+            Err(_) => false,
+        };
+        match ticket {
+            Some(ticket) if is_sent => sent.add(respond.stream_id().as_u32(), ticket),
+            Some(ticket) => handler.abandon(&ticket),
+            None => {}
+        }
     })
 }
 

@@ -13,6 +13,7 @@ use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     select,
+    sync::oneshot,
     time::sleep,
 };
 use tokio_util::sync::CancellationToken;
@@ -98,11 +99,15 @@ impl Service {
         let request = json::decode(&body).map_err(|it| handler.rejected(it))?;
         // hyper drops this future when the connection fails, and a call must run to its end.
         let (handler, peer) = (handler.clone(), peer.clone());
-        let call = tokio::task::spawn_local(panics::contained(async move {
+        let (reply, call) = oneshot::channel();
+        tokio::task::spawn_local(panics::contained(async move {
             let arrival = Arrival { peer: &peer, bytes, begun, timeout: None, hold_slots: None };
-            handler.answer(request, arrival).await.map(|answer| answered(&answer))
+            if let Err(Ok(undelivered)) = reply.send(handler.answer(request, arrival).await) {
+                undelivered.ticket().inspect(|ticket| handler.abandon(ticket));
+            }
         }));
-        call.await.unwrap_or_else(|_| Ok(text(StatusCode::INTERNAL_SERVER_ERROR, "the call failed\n")))
+        let failed = |_| Ok(text(StatusCode::INTERNAL_SERVER_ERROR, "the call failed\n"));
+        call.await.map_or_else(failed, |answer| answer.map(|answer| answered(&answer)))
     }
 }
 

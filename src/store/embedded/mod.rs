@@ -1,6 +1,7 @@
 //! The store inside the process: the same scripts, over a bounded map.
 
 mod dump;
+mod holders;
 mod lua;
 
 use std::{
@@ -11,7 +12,7 @@ use std::{
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use self::lua::State;
+use self::{holders::Holders, lua::State};
 use super::{Clock, Op, batch::MAX_STEPS, metrics::METRICS, term::Step};
 use crate::{
     bounded::{BoundedMap, Evictable, Room, worth_of_use},
@@ -23,6 +24,8 @@ const EVICTIONS_QUIET: Micros = 60 * SECOND;
 
 pub struct Embedded {
     counters: BoundedMap<Entry>,
+    /// A set of holders has an entry among the counters too, by which it is listed.
+    holders: Holders,
     clock: Clock,
     last_eviction: AtomicU64,
 }
@@ -45,7 +48,8 @@ impl Evictable for Entry {
 
 impl Embedded {
     pub fn new(max_counters: usize, clock: Clock) -> Self {
-        Self { counters: BoundedMap::new(max_counters), clock, last_eviction: AtomicU64::new(0) }
+        let holders = Holders::new(max_counters);
+        Self { counters: BoundedMap::new(max_counters), holders, clock, last_eviction: AtomicU64::new(0) }
     }
 
     /// Decides the pending ops, up to [`MAX_STEPS`] of them atomically.
@@ -71,7 +75,14 @@ impl Embedded {
 
             let entries = lua.batch.keys.iter().enumerate();
             let states = entries.map(|(i, key)| locked[shard(i)].get(key, now).map_or([0.0; 3], |entry| entry.state));
-            let states: SmallVec<[State; 4]> = states.collect();
+            let mut states: SmallVec<[State; 4]> = states.collect();
+            let mut holders = SmallVec::<[_; 2]>::new();
+            for (step, op) in ops.iter().enumerate() {
+                let Some(id) = op.counter.holder() else { continue };
+                let found = self.holders.read(op, id, now);
+                states[usize::from(lua.batch.steps[step][0]) - 1] = [found.holders as f64, 0.0, 0.0];
+                holders.push((step, id, found));
+            }
             lua.decide(now, &states);
 
             let mut worths: SmallVec<[f32; 4]> = smallvec::smallvec![0.0; homes.len()];
@@ -80,6 +91,11 @@ impl Embedded {
                 let capacity = op.counter.limit.capacity();
                 let used = capacity.saturating_sub_signed(op.left_after().unwrap_or_default());
                 worths[usize::from(lua.batch.steps[step][0]) - 1] = worth_of_use(used, capacity);
+            }
+            for (step, id, found) in holders {
+                if self.holders.write(ops[step], id, &found, now) != Room::Free {
+                    self.count_eviction(now);
+                }
             }
             for (i, key) in lua.batch.keys.iter().enumerate() {
                 if let Some((state, whole_at)) = lua.change(i) {

@@ -25,6 +25,7 @@ use super::{
     rejection::{self, Rejection},
     router::Router,
     table::Table,
+    values::Values,
 };
 use crate::{
     limit::SECOND,
@@ -95,6 +96,10 @@ impl Client {
             Some((Arc::as_ptr(&node), group))
         });
         ops.len() <= MAX_STEPS && routes.next().is_none_or(|first| routes.all(|route| route == first))
+    }
+
+    pub fn values(&self) -> Values<'_> {
+        Values(&self.routers[0])
     }
 
     fn router(&self, op: &Op) -> &Router {

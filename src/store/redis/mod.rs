@@ -23,7 +23,9 @@ mod rejection;
 mod router;
 mod table;
 mod tag_record;
+mod values;
 
+pub use self::values::Values;
 pub(super) use self::{backend::Backend, client::Client};
 pub use self::{
     config::{ClockSource, Config, Tls, Topology},

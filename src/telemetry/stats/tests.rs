@@ -26,6 +26,7 @@ fn counts(rules: &Arc<Rules>, key: &str, values: Range<usize>, refused: bool) ->
         known_domain: true,
         statuses: [status].into(),
         hold: None,
+        ticket: None,
         rules: rules.clone(),
     });
     let mut counts = WorkerStats::default();

@@ -72,7 +72,8 @@ pub fn rules(version: u32) -> String {
     let line = |rule: &Rule| {
         format!("  - {{key: {}, rate_limit: {{{}}}}}\n", rule.key, rule.yaml.replace("LIMIT", &rule.limit.to_string()))
     };
-    format!("domain: test\ndescriptors:\n  - {{key: version{version}}}\n{}", RULES.iter().map(line).collect::<String>())
+    let lines = RULES.iter().map(line).collect::<String>() + super::holders::RULES;
+    format!("domain: test\ndescriptors:\n  - {{key: version{version}}}\n{lines}")
 }
 
 #[derive(Default)]

@@ -114,6 +114,22 @@ impl Rig {
         counters.iter().map(|counter| counter.used.unwrap()).collect()
     }
 
+    /// What calls still hold of each limit of a descriptor.
+    pub async fn held(&self, descriptor: &str) -> Vec<u64> {
+        let counters = self.limiter.counters(&"test".into(), &descriptor.parse().unwrap()).await.unwrap();
+        counters.iter().map(|counter| counter.held.unwrap_or(0)).collect()
+    }
+
+    /// The ticket of a call that must pass.
+    pub async fn open(&self, text: &str) -> String {
+        self.ask(text).await.ticket.unwrap_or_else(|| panic!("{text} got no ticket"))
+    }
+
+    /// A closing call, with further descriptors if `usage` has any.
+    pub async fn close(&self, ticket: &str, usage: &str) -> Answer {
+        self.ask(format!("sluicegate_ticket={ticket};{usage}").trim_end_matches(';')).await
+    }
+
     pub fn reload(&self, rules: &str) {
         let rules = Rules::from_yaml(&format!("domain: test\ndescriptors: {rules}")).unwrap_or_else(|e| panic!("{e}"));
         self.current.store(Some(Arc::new(rules)));

@@ -9,6 +9,7 @@ const MAX_FRAME: usize = 16_384;
 const MAX_BLOCK_FRAMES: usize = 16;
 
 pub const HEADERS: u8 = 0x1;
+pub const RST_STREAM: u8 = 0x3;
 const CONTINUATION: u8 = 0x9;
 const END_STREAM: u8 = 0x1;
 const END_HEADERS: u8 = 0x4;

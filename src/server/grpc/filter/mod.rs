@@ -10,12 +10,13 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use self::{
     authority::Authorities,
-    frame::{Frame, HEADERS, Stop, header_block},
+    frame::{Frame, HEADERS, RST_STREAM, Stop, header_block},
     repeats::{Repeats, STAND_IN},
 };
 pub use self::{frame::FRAME_HEADER, repeats::HeaderCache};
 
 const PREFACE: usize = 24;
+const NO_ERROR: [u8; 4] = [0; 4];
 
 /// A filter on the bytes that a client sends. The output is the start of each input that [`feed`](Self::feed) lets
 /// through, followed by all that [`take`](Self::take) gives before the next input.
@@ -27,6 +28,7 @@ pub struct Filter {
     /// Input that ends in the middle of a frame's header or of a header block.
     held: Vec<u8>,
     output: BytesMut,
+    on_cancel: Box<dyn Fn(u32)>,
 }
 
 impl Filter {
@@ -38,7 +40,13 @@ impl Filter {
             repeats: Repeats::new(cache),
             held: Vec::new(),
             output: BytesMut::new(),
+            on_cancel: Box::new(drop),
         }
+    }
+
+    /// Reports each stream that the client resets with an error, even one that h2 has finished.
+    pub fn on_cancel(self, report: impl Fn(u32) + 'static) -> Self {
+        Self { on_cancel: Box::new(report), ..self }
     }
 
     /// Returns how many bytes at the start of `input` pass, perhaps changed in place, and keeps the rest.
@@ -112,6 +120,9 @@ impl Filter {
     fn look(&mut self, input: &mut [u8]) -> Result<usize, Stop> {
         let first = Frame::read(input)?;
         let length = FRAME_HEADER + first.length;
+        if first.kind == RST_STREAM && input.get(FRAME_HEADER..length) != Some(&NO_ERROR) {
+            (self.on_cancel)(first.stream);
+        }
         if first.kind != HEADERS {
             return Ok(length);
         }

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::{
     figures::{Figure, Figures},
-    rows::{AMPLE, FLOODERS, Row, Way},
+    rows::{AMPLE, FLOODERS, IN_FLIGHT, Row, Way},
     servers::{Backend, Contender, publish},
 };
 use crate::support::{Authority, Envoy, PATIENCE, Redis, Server, clear_of_window_edge, free_port};
@@ -115,6 +115,10 @@ impl Bench {
             unfiltered = self.load(row, &arguments).await["latency_us"]["p50"].as_f64();
         }
         self.check_answers(row, contender, &direct, &warm_up, &run).await;
+        if row.load.contains("--close") {
+            let closed = server.metrics().await.sum("sluicegate_tickets_total", &[("event", "closed")]);
+            assert_eq!(Some(closed), run["ok"].as_f64(), "the row {} did not close a ticket for each call", row.name);
+        }
         if row.reloads {
             server.wait_until("the rules to reload", async || server.logged("loaded the rules") > 1).await;
         }
@@ -159,7 +163,7 @@ impl Bench {
         if has_shared_counter && row.option.is_empty() {
             assert!(passes(AMPLE - total("ok")).await, "{who} counted too much");
             assert!(!passes(1).await, "{who} counted too little");
-        } else {
+        } else if row.option != IN_FLIGHT {
             assert!(!passes(AMPLE + 1).await, "{who} applied no limit");
         }
     }

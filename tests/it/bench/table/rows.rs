@@ -11,6 +11,7 @@ use super::{
 pub const AMPLE: u64 = 1_000_000_000;
 pub const FLOODERS: u64 = 50;
 pub const HOUR: Duration = Duration::from_hours(1);
+pub const IN_FLIGHT: &str = "algorithm: in_flight, max: 100000";
 const USERS: &str = "user=u{100000}";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -200,11 +201,30 @@ fn wide(size: Size) -> Vec<Row> {
         warm_up: size.of(count * 3 / 2),
         ..row
     };
+    let places = |baseline, row| Row { option: IN_FLIGHT, load: "--close".into(), ..alone(baseline, row) };
+    // The warm-up closes nothing, so its places stay taken.
+    let holders = |idle, row| Row {
+        descriptors: vec!["site=all".into()],
+        load: "--close --in-flight 9".into(),
+        warm_up: size.of(idle),
+        ..places("holders-10", row)
+    };
     let steady = |name, about| load("--rate 10000", rules(100_000, row(name, about)));
     vec![
         algorithm("sliding-window", "algorithm: sliding_window"),
         algorithm("token-bucket", "algorithm: token_bucket"),
         algorithm("leaky-bucket", "algorithm: leaky_bucket"),
+        places("users", row("in-flight", "A call that takes a place, with its closing call")),
+        Row {
+            option: "reserve: 2000",
+            load: "--close --usage 1000".into(),
+            ..alone("users", row("reserve", "A call that reserves, with its closing call and usage"))
+        },
+        Row {
+            baseline: None,
+            ..holders(1, row("holders-10", "Calls and closing calls on one counter with 10 holders"))
+        },
+        holders(9_991, row("holders-10000", "The same with 10,000 holders")),
         Row { baseline: None, ..rules(10, row("rules-10", "10 rules, each with one counter")) },
         rules(100_000, row("rules-100000", "100,000 rules, each with one counter")),
         Row {

@@ -9,7 +9,7 @@ use std::{
 use serde_json::json;
 use tokio::net::TcpStream;
 
-use super::rows::{HOUR, Row, Store};
+use super::rows::{HOUR, IN_FLIGHT, Row, Store};
 use crate::support::{Cluster, Link, Proxy, Redis, Server, ServerBuilder};
 
 const RULES: &str = "ratelimit/config/rules.yaml";
@@ -118,7 +118,10 @@ impl Contender {
             let unit = if row.window == HOUR { "hour" } else { "day" };
             let limit = |key| {
                 let option = if self == Self::Sluicegate && row.exact_key != Some(key) { row.option } else { "" };
-                format!("rate_limit: {{requests_per_unit: {}, unit: {unit}, {option}}}", row.limit - version)
+                match option {
+                    IN_FLIGHT => format!("rate_limit: {{{option}}}"),
+                    _ => format!("rate_limit: {{requests_per_unit: {}, unit: {unit}, {option}}}", row.limit - version),
+                }
             };
             let rules = keys.map(|key| (key, limit(key))).map(|(key, limit)| match &row.rule_values[..] {
                 [] => format!("  - {{key: {key}, {limit}}}\n"),
