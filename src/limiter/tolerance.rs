@@ -15,13 +15,16 @@ use super::{
     metrics::METRICS,
     plan::{Missed, Plan, Source},
     replicas,
-    write_behind::{self, WriteBehind},
+    write_behind::{self, Due, WriteBehind},
 };
 use crate::{
-    limit::Limit,
+    limit::{Limit, Micros, SECOND},
     rules::Rules,
     store::{Outcome, Take},
 };
+
+/// Cost that is still held when its fixed window ends is never counted, so that of a shorter window is not held long.
+const SHORT_WINDOW: Micros = 60 * SECOND;
 
 fn allowance(limit: &Limit, replicas: u64) -> u64 {
     limit.tolerance.of(limit.capacity()) / replicas
@@ -35,20 +38,29 @@ pub fn admit(plan: &mut Plan, writes: &WriteBehind) -> bool {
     for check in plan.checks.iter_mut().filter(|check| check.op.is_pending() && !check.was_spent) {
         let Some(Take { cost: cost @ 1.., inherit: false, .. }) = check.take() else { continue };
         let allowance @ 1.. = allowance(&check.op.counter.limit, replicas) else { continue };
-        let is_urgent = match global.counts.admit(&check.op.counter, cost, allowance, now) {
+        let due = match global.counts.admit(&check.op.counter, cost, allowance, now) {
             Admission::Held { before, unconfirmed } => {
                 let (left, reset) = before.map_or((0, 0), |before| (before.left, before.reset));
                 check.op.result =
                     Some(Ok(Outcome { fits: true, charged: true, left, reset, now, ..Outcome::default() }));
                 check.source = Source::Allowance { was_read: before.is_some() };
                 METRICS.tolerated.inc();
-                // A busy counter is written early, so that its allowance is free again before it runs out.
-                unconfirmed > cost && unconfirmed > allowance / 4
+                let limit = &check.op.counter.limit;
+                match before {
+                    // The allowance is to be free again before it runs out.
+                    _ if unconfirmed > cost && unconfirmed > allowance / 4 => Due::Now,
+                    // Its caller is back, and would like to see its limit.
+                    None if unconfirmed > cost => Due::NextTick,
+                    Some(known) if known.left.unsigned_abs() <= limit.tolerance.of(limit.capacity()) => Due::NextTick,
+                    _ if limit.window.period() < SHORT_WINDOW => Due::NextTick,
+                    _ => Due::WithRollCall,
+                }
             }
-            Admission::Exact { unconfirmed } => unconfirmed > 0,
+            Admission::Exact { unconfirmed: 0 } => Due::WithRollCall,
+            Admission::Exact { .. } => Due::Now,
         };
-        if is_urgent {
-            writes.hurry();
+        if due != Due::WithRollCall {
+            writes.send_by(due);
         }
     }
     let is_decided = plan.checks.iter().all(|check| !check.is_limit() || !check.op.is_pending());

@@ -8,7 +8,7 @@ use indexmap::{IndexMap, map::Entry};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{background::Background, metrics::METRICS};
+use super::{background::Background, metrics::METRICS, replicas};
 use crate::{
     limit::Micros,
     store::{Action, Counter, Op},
@@ -25,10 +25,20 @@ const BUCKET_TIME_STEP: Micros = 20_000;
 
 type Map<K, V> = IndexMap<K, V, foldhash::fast::RandomState>;
 
+/// When the next batch is sent. A script that runs seldom finds Redis's caches cold, and costs as much as dozens of its
+/// keys, so cost that nobody is waiting for goes with the replica's roll call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Due {
+    #[default]
+    WithRollCall,
+    NextTick,
+    Now,
+}
+
 #[derive(Clone)]
 pub struct WriteBehind {
     state: Arc<Mutex<State>>,
-    hurry: Arc<Notify>,
+    brought_forward: Arc<Notify>,
     background: Arc<Background>,
 }
 
@@ -41,6 +51,7 @@ struct State {
     undecided_bytes: usize,
     /// A task is writing.
     running: bool,
+    due: Due,
 }
 
 struct Write {
@@ -62,7 +73,7 @@ struct Undecided {
 
 impl WriteBehind {
     pub fn new(background: &Arc<Background>) -> Self {
-        Self { state: Arc::default(), hurry: Arc::default(), background: background.clone() }
+        Self { state: Arc::default(), brought_forward: Arc::default(), background: background.clone() }
     }
 
     pub fn background(&self) -> &Arc<Background> {
@@ -76,7 +87,7 @@ impl WriteBehind {
     /// Keeps a cost that Redis certainly does not have: no call is charged twice.
     pub fn add(&self, counter: &Counter, cost: u64) {
         let write = Write { counter: counter.clone(), cost, held: 0, at: self.background.store.now() };
-        self.change(|state| state.add_if_room(write));
+        self.change(Due::NextTick, |state| state.add_if_room(write));
     }
 
     /// Whether a tolerance may admit more. It stops early, and leaves the rest of the room to usage.
@@ -87,18 +98,18 @@ impl WriteBehind {
 
     /// Keeps a cost that a tolerance admitted at some time, and frees its allowance when Redis has it.
     pub fn add_held(&self, counter: &Counter, cost: u64, at: Micros) {
-        self.change(|state| state.add(Write { counter: counter.clone(), cost, held: cost, at }));
+        self.change(Due::WithRollCall, |state| state.add(Write { counter: counter.clone(), cost, held: cost, at }));
     }
 
-    /// Writes now, and not at the next tick.
-    pub fn hurry(&self) {
-        self.hurry.notify_one();
+    /// Sends the next batch no later than this.
+    pub fn send_by(&self, due: Due) {
+        self.change(due, |_| {});
     }
 
     /// Takes a mark later, and if there is one, writes the cost to the counters, each by its weight. See [`super::usage`].
     pub fn add_if_usage<'a>(&self, marks: &Counter, counters: impl Iterator<Item = &'a Counter>, cost: u64) {
         let at = self.background.store.now();
-        self.change(|state| {
+        self.change(Due::NextTick, |state| {
             if state.undecided_bytes < MAX_BYTES {
                 let new = || Undecided { marks: marks.clone(), counters: Vec::new(), costs: Vec::new() };
                 let undecided = state.undecided.entry(marks.key.clone()).or_insert_with(new);
@@ -112,12 +123,13 @@ impl WriteBehind {
         });
     }
 
-    fn change(&self, change: impl FnOnce(&mut State)) {
+    fn change(&self, due: Due, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
-        let before = state.writes.len();
         change(&mut state);
-        if before < 8 * BATCH && state.writes.len() >= 8 * BATCH {
-            self.hurry();
+        let due = if state.writes.len() >= 8 * BATCH { Due::Now } else { due };
+        if due > state.due {
+            state.due = due;
+            self.brought_forward.notify_one();
         }
         if !std::mem::replace(&mut state.running, true) {
             self.background.spawn(self.clone().run());
@@ -128,11 +140,16 @@ impl WriteBehind {
     async fn run(self) {
         let mut reached = true;
         loop {
-            tokio::select! {
-                () = self.background.next_tick(INTERVAL) => {}
-                () = self.hurry.notified(), if reached => {}
-                () = self.background.stopping.cancelled(), if reached => {}
+            let due = if reached { self.state.lock().due } else { Due::NextTick };
+            if due != Due::Now {
+                let interval = if due == Due::NextTick { INTERVAL } else { replicas::PERIOD };
+                tokio::select! {
+                    () = self.background.next_tick(interval) => {}
+                    () = self.background.stopping.cancelled(), if reached => {}
+                    () = self.brought_forward.notified(), if reached => continue,
+                }
             }
+            self.state.lock().due = Due::default();
             let batches = |count: fn(&State) -> usize| count(&self.state.lock()).div_ceil(BATCH);
             reached = true;
             for _ in 0..batches(|state| state.writes.len()) {
@@ -144,6 +161,7 @@ impl WriteBehind {
             let mut state = self.state.lock();
             state.running = !(state.writes.is_empty() && state.undecided.is_empty());
             if !state.running {
+                state.due = Due::default();
                 return;
             }
         }
