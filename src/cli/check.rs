@@ -17,6 +17,7 @@ use crate::{
     rules::{
         Problems, Rule, Rules, files,
         spec::{DomainSpec, OverlaySpec},
+        test_file::TestFileSpec,
     },
 };
 
@@ -44,6 +45,7 @@ pub struct Args {
 enum Schema {
     Rules,
     Overlay,
+    Tests,
 }
 
 #[derive(Default, Serialize)]
@@ -93,6 +95,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         output::print(output::json(&match schema {
             Schema::Rules => schemars::schema_for!(DomainSpec),
             Schema::Overlay => schemars::schema_for!(OverlaySpec),
+            Schema::Tests => schemars::schema_for!(TestFileSpec),
         })?)?;
         return Ok(Outcome::Yes);
     }

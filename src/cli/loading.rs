@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::output;
 use crate::rules::{Rules, files};
@@ -26,4 +26,14 @@ impl Loading {
         rules.warnings().list.iter().for_each(|warning| output::remark(output::safe(&warning.to_string())));
         Ok(rules)
     }
+}
+
+/// The domain that the user named with `option`, or else the only one.
+pub fn domain(rules: &Rules, named: Option<&str>, option: &str) -> Result<String> {
+    let mut names: Vec<_> = rules.domains().map(|domain| &**domain.name()).collect();
+    ensure!(!names.is_empty(), "there are no rules");
+    names.sort_unstable();
+    let only = names.first().copied().filter(|_| names.len() == 1);
+    let domain = named.or(only).filter(|domain| names.contains(domain));
+    domain.map(Into::into).with_context(|| format!("{option} must be one of the rules': {:.1000}", names.join(", ")))
 }

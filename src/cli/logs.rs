@@ -11,6 +11,7 @@ use super::{output, values::duration};
 use crate::{
     limit::Micros,
     traffic::{
+        condition::Condition,
         log::Field,
         mapping::{Calls, Mapping, Shape},
         stream::{LineCounts, Stream},
@@ -32,6 +33,13 @@ pub struct Logs {
     /// The field with what each call costs, sent as the request's hits_addend
     #[arg(long, value_name = "FIELD")]
     hits: Option<Field>,
+    /// Use only the lines with this value, in which * stands for any characters. FIELD!=VALUE leaves them out
+    #[arg(long = "where", value_name = "FIELD=VALUE")]
+    conditions: Vec<Condition>,
+    /// How many load balancers stand before the proxy that wrote the log, as Envoy's xff_num_trusted_hops. The
+    /// remote_address is then the client's, from x_forwarded_for
+    #[arg(long, value_name = "N", default_value = "0")]
+    trusted_hops: usize,
     /// How far out of order a line may be
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
     disorder: Duration,
@@ -54,11 +62,20 @@ pub struct Overview {
 impl Logs {
     pub fn mapping(&self) -> Mapping {
         let time = self.time.clone().unwrap_or_else(Field::usual_time);
-        Mapping { hits: self.hits.clone(), ..Mapping::new(self.descriptors.clone(), time) }
+        Mapping {
+            hits: self.hits.clone(),
+            conditions: self.conditions.clone(),
+            trusted_hops: self.trusted_hops,
+            ..Mapping::new(self.descriptors.clone(), time)
+        }
     }
 
     /// The bar follows the bytes that the stream reads.
     pub fn open<'a>(&self, mapping: &'a Mapping) -> Result<(Stream<'a>, ProgressBar)> {
+        ensure!(
+            self.trusted_hops == 0 || mapping.uses_client(),
+            "--trusted-hops changes only the field remote_address"
+        );
         let is_stdin = |path: &PathBuf| path.as_os_str() == "-";
         ensure!(self.logs.iter().filter(|path| is_stdin(path)).count() < 2, "standard input can be read only once");
         let size = |path: &PathBuf| path.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
@@ -101,7 +118,11 @@ impl Overview {
 
     pub fn text(&self, calls: u64) -> String {
         let (lines, from, to) = (HumanCount(self.counts.lines), self.from, self.to);
-        format!("{} calls in {lines} lines, from {from:.0} to {to:.0}", HumanCount(calls))
+        let left_out = match self.counts.not_chosen {
+            0 => String::new(),
+            count => format!(" ({} not chosen)", HumanCount(count)),
+        };
+        format!("{} calls in {lines} lines{left_out}, from {from:.0} to {to:.0}", HumanCount(calls))
     }
 
     /// Names what could make the result differ from what a server would have done. `shortest` is the shortest window.

@@ -6,12 +6,14 @@ mod call;
 mod check;
 mod counters;
 mod explain;
+mod live;
 mod loading;
 mod logs;
 pub mod output;
 mod remote;
 mod simulate;
 mod suggest;
+mod test;
 mod values;
 
 use std::process::ExitCode;
@@ -45,6 +47,8 @@ enum Command {
     Check(check::Args),
     /// Show the rule, limits and keys that a call would meet. Exits with 1 if a descriptor meets none
     Explain(explain::Args),
+    /// Run tests of rules on a virtual clock. Exits with 1 if one fails
+    Test(test::Args),
     /// Ask a running server about one call
     Call(call::Args),
     /// List, read, reset and credit the counters of a running server
@@ -86,6 +90,7 @@ fn run(command: Command) -> Result<Outcome> {
         Command::Serve(settings) => app::serve(settings).map(|()| Outcome::Yes),
         Command::Check(args) => check::run(args),
         Command::Explain(args) => explain::run(args),
+        Command::Test(args) => test::run(args),
         Command::Call(args) => call::run(args),
         Command::Counters(args) => counters::run(args),
         Command::Override(args) => adjustments::run_override(args),

@@ -2,25 +2,23 @@
 
 use std::{io::Write as _, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use indicatif::HumanCount;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    loading::Loading,
+    live::Live,
+    loading::{self, Loading},
     logs::{Logs, Overview, part, timestamp},
     output::{self, Format, Outcome},
-    values::positive_duration,
 };
 use crate::{
-    limiter::Options,
     mask,
     rules::Rules,
     traffic::{
         log::Field,
         mapping::{Calls, End, Mapping},
-        replay::Replay,
         summary::{self, Changes, Comparison, Summary, SummaryBuilder},
     },
 };
@@ -54,21 +52,9 @@ pub struct Args {
     each: bool,
     #[command(flatten)]
     format: Format,
-    /// Envoy's timeout for a call, which bounds the wait in a leaky bucket
-    #[arg(long, value_name = "TIME", default_value = "20ms", value_parser = positive_duration, help_heading = LIVE)]
-    timeout: Duration,
-    /// MAX_HOLD [default: 10s]
-    #[arg(long, value_name = "TIME", value_parser = positive_duration, help_heading = LIVE)]
-    max_hold: Option<Duration>,
-    /// QUOTA_MODE
-    #[arg(long, help_heading = LIVE)]
-    quota_mode: bool,
-    /// STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT
-    #[arg(long, value_name = "BOOL", help_heading = LIVE)]
-    stop_cache_key_increment_when_overlimit: Option<bool>,
+    #[command(flatten)]
+    live: Live,
 }
-
-const LIVE: &str = "As set on Envoy and the server";
 
 #[derive(Serialize)]
 struct Report {
@@ -96,7 +82,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     let rules = Arc::new(args.loading.load(&args.rules)?);
     let without_overlay = Loading { overlay: None, ..args.loading };
     let baseline = args.baseline.as_deref().map(|path| without_overlay.load(path).map(Arc::new)).transpose()?;
-    let domain = args.domain(&rules)?;
+    let domain = loading::domain(&rules, args.domain.as_deref(), "--domain")?;
     if baseline.as_ref().is_some_and(|baseline| baseline.domain(domain.as_bytes()).is_none()) {
         output::remark(format_args!("warning: the baseline has no domain {domain:?}, so it refuses nothing"));
     }
@@ -114,17 +100,6 @@ pub fn run(args: Args) -> Result<Outcome> {
 }
 
 impl Args {
-    fn domain(&self, rules: &Rules) -> Result<String> {
-        let mut names: Vec<_> = rules.domains().map(|domain| &**domain.name()).collect();
-        names.sort_unstable();
-        let only = names.first().copied().filter(|_| names.len() == 1);
-        let domain = self.domain.as_deref().or(only).filter(|domain| names.contains(domain));
-        ensure!(!names.is_empty(), "there are no rules in {}", self.rules.display());
-        domain
-            .map(Into::into)
-            .with_context(|| format!("--domain must be one of the rules': {:.1000}", names.join(", ")))
-    }
-
     /// Reads how requests ended only where some rules hold places or reservations until then.
     fn mapping<'a>(&self, rules: impl Iterator<Item = &'a Arc<Rules>>, domain: &str) -> Result<Mapping> {
         let in_domain = rules.flat_map(|rules| rules.all()).filter(|rule| *rule.domain == *domain);
@@ -139,14 +114,7 @@ impl Args {
     }
 
     async fn replay(&self, rules: &Arc<Rules>, baseline: Option<Arc<Rules>>, domain: &str) -> Result<Report> {
-        let usual = Options::default();
-        let options = Options {
-            max_hold: self.max_hold.unwrap_or(usual.max_hold),
-            quota_mode: self.quota_mode,
-            stop_increment_when_over: self.stop_cache_key_increment_when_overlimit,
-            ..usual
-        };
-        let start = |rules| Replay::new(rules, options.clone(), Some(self.timeout));
+        let start = |rules| self.live.replay(rules);
         let mapping = self.mapping([rules].into_iter().chain(&baseline), domain)?;
         let (mut replay, mut baseline, mut seen) = (start(rules.clone()), baseline.map(start), End::default());
         let ((mut stream, bar), mut calls) = (self.logs.open(&mapping)?, Calls::new(&mapping, domain));
@@ -242,10 +210,15 @@ fn text(Report { log, summary, baseline }: &Report) -> String {
     }
     let mut sections = vec![totals];
     if !summary.rules.is_empty() {
-        let rows = summary.rules.iter().map(|rule| {
-            let limits = rule.limits.join("; ") + if rule.shadow { " (shadow)" } else { "" };
-            let callers = count(rule.callers_refused as u64);
-            [rule.rule.clone(), limits, count(rule.calls), part(rule.refused, rule.calls), callers]
+        let rows = summary.rules.iter().flat_map(|rule| {
+            let row = |limit: &str, refused, callers: usize| {
+                let limit = limit.to_owned() + if rule.shadow { " (shadow)" } else { "" };
+                [rule.rule.clone(), limit, count(rule.calls), part(refused, rule.calls), count(callers as u64)]
+            };
+            match &rule.by_limit[..] {
+                [] => vec![row(&rule.limits[0], 0, 0)],
+                limits => limits.iter().map(|it| row(&it.limit, it.refused, it.callers_refused)).collect(),
+            }
         });
         sections.push(output::table(&["RULE", "LIMIT", ">CALLS", ">REFUSED", ">CALLERS REFUSED"], rows));
     }

@@ -14,6 +14,7 @@ mod problem;
 mod regex;
 mod rule;
 pub mod spec;
+pub mod test_file;
 mod text_file;
 mod trace;
 mod tree;
@@ -29,6 +30,7 @@ pub use rule::{Counted, Level, MAX_LIMITS, Match, Rule, Selector};
 pub use trace::{Miss, Step, Trace};
 pub use tree::{Domain, Rules};
 pub use view::{LevelView, LimitView, RuleView};
+pub use wildcard::Wildcard;
 pub use yaml::yaml_to_json;
 
 /// The rules in force. Empty until rules first load.

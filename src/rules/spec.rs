@@ -91,6 +91,8 @@ macro_rules! section {
     };
 }
 
+pub(super) use section;
+
 pub(super) struct Section {
     pub what: &'static str,
     pub keys: &'static [&'static str],
@@ -119,8 +121,8 @@ section! {
         key: Text,
         /// The entry's value. A * stands for any run of characters.
         value: Text,
-        /// Networks, one of which must hold the value. The longest match among siblings wins.
-        cidr: Networks,
+        /// Texts, one of which must hold the value. The longest match among siblings wins.
+        cidr: Texts,
         /// As cidr, from a file with one network a line, which is reloaded. A relative path starts at this file's folder.
         cidr_file: Text,
         /// A regular expression that must match the whole value.
@@ -275,6 +277,18 @@ pub struct Count(pub u64);
 #[derive(Clone, Copy, Debug)]
 pub struct Time(pub u64);
 
+impl Field<Count> {
+    /// The number, if it is given. The error is why it is out of these bounds.
+    pub(super) fn within(&self, name: &str, least: u64, most: u64) -> Result<Option<u64>, String> {
+        match self.value {
+            Some(Count(count)) if !(least..=most).contains(&count) => {
+                Err(format!("{name} must be from {least} to {most}"))
+            }
+            value => Ok(value.map(|Count(count)| count)),
+        }
+    }
+}
+
 /// A keyword, in any letter case.
 #[derive(Clone, Copy, Debug)]
 pub struct Word<K>(pub K);
@@ -285,9 +299,9 @@ impl<K: Copy> Field<Word<K>> {
     }
 }
 
-/// One network or a list of them, each with its own place.
+/// One text or a list of them, each with its own place.
 #[derive(Clone, Debug)]
-pub struct Networks(pub(super) Vec<(Place, Text)>);
+pub struct Texts(pub(super) Vec<(Place, Text)>);
 
 macro_rules! schema {
     ($([$($generics:tt)*])? $type:ident $(<$parameter:ident>)?, |$generator:pat_param| $schema:expr) => {
@@ -310,7 +324,7 @@ macro_rules! schema {
 schema!([T: JsonSchema] Field<T>, |generator| generator.subschema_for::<Option<T>>());
 schema!(Text, |_| json_schema!({"type": ["string", "number", "boolean"]}));
 schema!(Time, |_| json_schema!({"type": "string", "examples": ["15m", "45d"]}));
-schema!(Networks, |_| json_schema!({"type": ["string", "array"], "items": {"type": "string"}}));
+schema!(Texts, |_| json_schema!({"type": ["string", "array"], "items": {"type": "string"}}));
 schema!(Percent, |_| json_schema!({"type": "string", "pattern": "^[0-9.]+ ?%$"}));
 schema!(Count, |_| json_schema!({
     "type": ["integer", "string"], "minimum": 0, "maximum": MAX_LIMIT, "pattern": "^[0-9][0-9_]*$"

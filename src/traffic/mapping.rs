@@ -6,6 +6,7 @@ use bytes::{Bytes, BytesMut};
 use smallvec::SmallVec;
 
 use super::{
+    condition::Condition,
     log::{Field, time},
     template::{Template, Value},
 };
@@ -88,17 +89,32 @@ pub struct Mapping {
     /// The fields of [`End`].
     pub duration: Option<Field>,
     pub usage: Option<Field>,
+    /// Only the lines that meet these become calls.
+    pub conditions: Vec<Condition>,
+    /// How many load balancers stand between the client and the proxy that wrote the log.
+    pub trusted_hops: usize,
 }
 
 impl Mapping {
     pub fn new(shapes: Vec<Shape>, time: Field) -> Self {
-        Self { shapes, time, hits: None, duration: None, usage: None }
+        Self { shapes, time, hits: None, duration: None, usage: None, conditions: Vec::new(), trusted_hops: 0 }
     }
 
     /// The time, those of the hits, duration and usage that are wanted, and then each blank.
     pub fn fields(&self) -> Vec<Field> {
         let numbers = [&self.hits, &self.duration, &self.usage].into_iter().flatten();
         [&self.time].into_iter().chain(numbers).chain(self.shapes.iter().flat_map(Shape::fields)).cloned().collect()
+    }
+
+    /// Whether some descriptor or condition has the client's address.
+    pub fn uses_client(&self) -> bool {
+        self.fields().iter().chain(self.conditions.iter().map(|it| &it.field)).any(Field::is_client)
+    }
+
+    /// The fields that a line is chosen by, and then the one that trusted hops need. No event is made of them.
+    pub fn tested_fields(&self) -> Vec<Field> {
+        let forwarded = "x_forwarded_for".parse().ok().filter(|_| self.trusted_hops > 0);
+        self.conditions.iter().map(|condition| condition.field.clone()).chain(forwarded).collect()
     }
 
     /// Takes the values of [`Mapping::fields`], where an absent one is empty. An error says what is unreadable.

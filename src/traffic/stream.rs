@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::{
-    log::{Log, time},
+    condition,
+    log::{Field, Log, time},
     mapping::{Event, Mapping},
 };
 use crate::limit::{Micros, SECOND};
@@ -20,6 +21,8 @@ const MAX_EXAMPLES: usize = 5;
 pub struct LineCounts {
     /// Blank lines and headers aside.
     pub lines: u64,
+    /// Left out by a condition.
+    pub not_chosen: u64,
     pub unreadable: u64,
     /// The first few.
     pub unreadable_examples: Vec<Unreadable>,
@@ -49,6 +52,8 @@ pub struct Stream<'a> {
 struct Source {
     name: String,
     log: Log,
+    /// The mapping's tested fields, and whether any line has had each.
+    tested: Vec<(Field, bool)>,
     times: time::Parser,
     waiting: BinaryHeap<Reverse<Event>>,
     waiting_bytes: usize,
@@ -64,9 +69,13 @@ impl<'a> Stream<'a> {
     }
 
     pub fn add(&mut self, name: String, input: impl Read + 'static) -> Result<()> {
-        let log = Log::open(input, self.mapping.fields()).with_context(|| format!("cannot use {name}"))?;
+        let tested = self.mapping.tested_fields();
+        let fields = self.mapping.fields().into_iter().chain(tested.clone());
+        let fields = fields.map(|field| field.behind(self.mapping.trusted_hops)).collect();
+        let tested = tested.into_iter().map(|field| (field, false)).collect();
+        let log = Log::open(input, fields).with_context(|| format!("cannot use {name}"))?;
         let (times, waiting) = Default::default();
-        self.sources.push(Source { name, log, times, waiting, waiting_bytes: 0, reached: Some(0) });
+        self.sources.push(Source { name, log, tested, times, waiting, waiting_bytes: 0, reached: Some(0) });
         Ok(())
     }
 
@@ -86,7 +95,7 @@ impl<'a> Stream<'a> {
         }
         let heads = self.sources.iter_mut().filter_map(|source| Some((source.waiting.peek()?.0.time, source)));
         let Some((time, source)) = heads.min_by_key(|(time, _)| *time) else {
-            return self.counts.check().map(|()| None);
+            return self.counts.check(self.mapping).map(|()| None);
         };
         let Reverse(event) = source.waiting.pop().expect("it has a head");
         source.waiting_bytes -= size(&event);
@@ -105,10 +114,19 @@ impl Source {
     fn read(&mut self, mapping: &Mapping, now: Micros, counts: &mut LineCounts) -> Result<()> {
         let Some(line) = self.log.next_line()? else {
             self.reached = None;
-            return Ok(());
+            return self.check_tested(mapping);
         };
         counts.lines += 1;
-        match line.fault.map_or_else(|| mapping.event(line.number, &self.log.values(), &mut self.times), Err) {
+        let values = self.log.values();
+        let (values, tested) = values.split_at(values.len() - self.tested.len());
+        if line.fault.is_none() {
+            self.tested.iter_mut().zip(tested).for_each(|((_, seen), value)| *seen |= !value.is_empty());
+            if !condition::all_hold(&mapping.conditions, tested) {
+                counts.not_chosen += 1;
+                return Ok(());
+            }
+        }
+        match line.fault.map_or_else(|| mapping.event(line.number, values, &mut self.times), Err) {
             Ok(event) if event.time < now => counts.too_late += 1,
             Ok(event) => {
                 counts.whole_seconds &= event.time % SECOND == 0;
@@ -126,6 +144,21 @@ impl Source {
         }
         Ok(())
     }
+
+    /// A mistyped field would choose every line or none, and without the forwarded addresses all clients would be one.
+    fn check_tested(&self, mapping: &Mapping) -> Result<()> {
+        let (of_conditions, of_hops) = self.tested.split_at(mapping.conditions.len());
+        for (field, seen) in of_conditions {
+            let names = &self.log.names;
+            ensure!(
+                *seen || field.is_among(names),
+                "it has no field {field}. Its fields are {:.1000}",
+                names.join(", ")
+            );
+        }
+        ensure!(of_hops.iter().all(|(_, seen)| *seen), "no line has x_forwarded_for, which --trusted-hops needs");
+        Ok(())
+    }
 }
 
 fn size(event: &Event) -> usize {
@@ -134,12 +167,15 @@ fn size(event: &Event) -> usize {
 
 impl LineCounts {
     /// Refuses a result that would mislead.
-    fn check(&self) -> Result<()> {
-        let Self { lines, unreadable, too_late, .. } = *self;
+    fn check(&self, mapping: &Mapping) -> Result<()> {
+        let Self { lines, not_chosen, unreadable, too_late, .. } = *self;
         ensure!(lines > 0, "the log has no requests");
         if let Some(Unreadable { file, line, cause, .. }) = self.unreadable_examples.first() {
             ensure!(unreadable < lines, "no line can be read. {file}:{line}: {cause}");
         }
+        let conditions = Vec::from_iter(mapping.conditions.iter().map(ToString::to_string)).join(" and ");
+        ensure!(not_chosen == 0 || not_chosen + unreadable < lines, "no line has {conditions}");
+        let lines = lines - not_chosen;
         ensure!(
             too_late * 20 <= lines,
             "{too_late} of {lines} lines are far out of order. Sort the log by time, name each proxy's log as a file \
@@ -156,7 +192,6 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::traffic::log::Field;
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 50, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]

@@ -1,4 +1,4 @@
-//! What a replay adds up to: for each rule, how many calls it refused, and whose.
+//! What a replay adds up to: for each rule and each of its limits, how many calls it refused, and whose.
 
 use std::{cmp::Reverse, time::Duration};
 
@@ -6,10 +6,11 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use crate::{
-    call::{Call, Descriptor},
-    limiter::{Answer, Status},
+    call::{Call, Descriptor, Entry},
+    limit::Limit,
+    limiter::Answer,
     mask,
-    rules::{Rule, Rules},
+    rules::{Counted, Rule, Rules},
 };
 
 /// Counts the answers of one rule set.
@@ -27,9 +28,13 @@ pub struct SummaryBuilder {
 #[derive(Default)]
 struct RuleCounts {
     calls: u64,
-    /// Refusals by descriptor.
-    callers: HashMap<String, u64>,
+    callers: Refusals,
+    /// By the limit's identity.
+    limits: HashMap<Vec<u8>, Refusals>,
 }
+
+/// How often each caller was refused.
+type Refusals = HashMap<String, u64>;
 
 #[derive(Debug, Serialize)]
 pub struct Summary {
@@ -52,9 +57,18 @@ pub struct RuleSummary {
     pub shadow: bool,
     pub calls: u64,
     pub refused: u64,
-    /// How many distinct descriptors it refused.
     pub callers_refused: usize,
     pub most_refused: Vec<Caller>,
+    /// A call that is over two limits counts under both.
+    pub by_limit: Vec<LimitSummary>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct LimitSummary {
+    pub limit: String,
+    pub name: Option<String>,
+    pub refused: u64,
+    pub callers_refused: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -76,8 +90,13 @@ impl SummaryBuilder {
             let counts = self.rules.entry(rule.id).or_default();
             counts.calls += 1;
             // A quota that is used up refuses nothing while another has room.
-            if is_over(status) && (answer.refused || rule.shadow_mode) {
-                *counts.callers.entry(mask::descriptor(descriptor).to_string()).or_default() += 1;
+            let over = status.readings().filter(|reading| reading.over && (answer.refused || rule.shadow_mode));
+            for (nth, reading) in over.enumerate() {
+                let caller = caller(&answer.rules, call, descriptor, &reading.limit);
+                if nth == 0 {
+                    *counts.callers.entry(caller.clone()).or_default() += 1;
+                }
+                *counts.limits.entry(reading.limit.identity()).or_default().entry(caller).or_default() += 1;
             }
         }
     }
@@ -86,7 +105,17 @@ impl SummaryBuilder {
     pub fn summary(self, rules: &Rules, top: usize) -> Summary {
         let summarize = |(id, counts): (usize, RuleCounts)| {
             let rule = &rules.all()[id];
+            let of_limit = |limit: &Limit| {
+                let callers = counts.limits.get(&limit.identity());
+                LimitSummary {
+                    limit: limit.to_string(),
+                    name: limit.name.as_deref().map(String::from),
+                    refused: callers.map_or(0, |callers| callers.values().sum()),
+                    callers_refused: callers.map_or(0, HashMap::len),
+                }
+            };
             RuleSummary {
+                by_limit: rule.limits.iter().map(of_limit).collect(),
                 rule: rule.path_text(),
                 limits: limits(rule),
                 shadow: rule.shadow_mode,
@@ -118,7 +147,7 @@ pub struct Comparison {
     pub refused_before: u64,
     pub newly_refused: u64,
     pub newly_allowed: u64,
-    /// How many distinct descriptors had a call newly refused.
+    /// How many callers had a call newly refused.
     pub callers_newly_refused: usize,
     /// How many of those the baseline never refused.
     pub callers_never_refused_before: usize,
@@ -127,14 +156,15 @@ pub struct Comparison {
 
 impl Changes {
     pub fn count(&mut self, call: &Call, before: &Answer, after: &Answer) {
+        // Both sets of callers are named by the new rules, or they could not be compared.
+        let name = |(descriptor, limit)| caller(&after.rules, call, descriptor, limit);
         if before.refused {
             self.refused_before += 1;
             self.newly_allowed += u64::from(!after.refused);
-            self.refused_callers_before.extend(refusing(call, before).map(|it| mask::descriptor(it).to_string()));
+            self.refused_callers_before.extend(refusing(call, before).map(name));
         } else if after.refused {
             self.newly_refused += 1;
-            refusing(call, after)
-                .for_each(|descriptor| *self.callers.entry(mask::descriptor(descriptor).to_string()).or_default() += 1);
+            refusing(call, after).for_each(|refusal| *self.callers.entry(name(refusal)).or_default() += 1);
         }
     }
 
@@ -160,12 +190,32 @@ pub fn millis(time: Duration) -> f64 {
     time.as_micros() as f64 / 1e3
 }
 
-fn is_over(status: &Status) -> bool {
-    status.reading.as_ref().is_some_and(|reading| reading.over)
+/// The descriptor as the limit's counter has it, so that all the addresses of one network are one caller. Secrets are masked.
+fn caller(rules: &Rules, call: &Call, descriptor: &Descriptor, limit: &Limit) -> String {
+    let found = rules.domain(&call.domain).and_then(|domain| domain.find(&descriptor.entries));
+    let names_it = |key: &[u8]| limit.count_by.as_ref().is_none_or(|keys| keys.iter().any(|it| it.as_bytes() == key));
+    let entries = descriptor.entries.iter().enumerate().filter(|(_, entry)| names_it(&entry.key)).filter_map(
+        |(i, entry @ Entry { key, .. })| {
+            let value = match found.as_ref().map_or(Counted::Value, |found| found.counted[i]) {
+                Counted::Value => return Some(mask::entry(entry)),
+                Counted::Date => return None,
+                Counted::Pattern(_) => {
+                    return Some(Entry::new(key, found.as_ref()?.rule.path[i].masked_text()?.as_bytes()));
+                }
+                Counted::Network(network) if network.prefix_len() == network.max_prefix_len() => {
+                    network.addr().to_string()
+                }
+                Counted::Network(network) => network.to_string(),
+            };
+            Some(mask::entry(&Entry::new(key, value)))
+        },
+    );
+    Descriptor { entries: entries.collect(), ..Descriptor::default() }.to_string()
 }
 
-fn refusing<'a>(call: &'a Call, answer: &Answer) -> impl Iterator<Item = &'a Descriptor> {
-    call.descriptors.iter().zip(&answer.statuses).filter(|(_, status)| status.refused).map(|(descriptor, _)| descriptor)
+fn refusing<'a>(call: &'a Call, answer: &'a Answer) -> impl Iterator<Item = (&'a Descriptor, &'a Limit)> {
+    let refused = call.descriptors.iter().zip(&answer.statuses).filter(|(_, status)| status.refused);
+    refused.filter_map(|(descriptor, status)| Some((descriptor, &status.reading.as_ref()?.limit)))
 }
 
 fn limits(rule: &Rule) -> Vec<String> {

@@ -77,7 +77,7 @@ async fn check_takes_several_paths_as_one_set_of_rules() {
 
 #[tokio::test]
 async fn the_committed_schemas_are_current() {
-    for format in ["rules", "overlay"] {
+    for format in ["rules", "overlay", "tests"] {
         let (arguments, path) = (format!("check --schema {format}"), format!("docs/schema/{format}.schema.json"));
         let committed = fs::read_to_string(Path::new(ROOT).join(&path)).unwrap();
         assert!(sluicegate(&arguments).await.stdout == committed, "run: sluicegate {arguments} > {path}");

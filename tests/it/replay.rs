@@ -1,7 +1,9 @@
-//! The commands that read access logs: `simulate` and `suggest`.
+//! The commands that decide calls on a virtual clock: `simulate`, `suggest` and `test`.
 
+mod choosing;
 mod formats;
 mod picture;
+mod rule_tests;
 mod simulate;
 mod suggest;
 

@@ -8,15 +8,15 @@ use crate::rules::{
     address::{self, Prefixes},
     patterns::NodeId,
     problem::{Place, quote},
-    spec::{Count, DescriptorSpec, Field, Networks},
+    spec::{Count, DescriptorSpec, Field, Texts},
 };
 
 /// The most networks in all lists, each counted for every rule that names its list.
 const MAX_LISTED: usize = 2_000_000;
 
 impl Builder {
-    pub(super) fn networks(&mut self, field: &Field<Networks>) -> Vec<(Place, IpNet)> {
-        let Some(Networks(texts)) = &field.value else { return Vec::new() };
+    pub(super) fn networks(&mut self, field: &Field<Texts>) -> Vec<(Place, IpNet)> {
+        let Some(Texts(texts)) = &field.value else { return Vec::new() };
         if texts.is_empty() {
             self.warn(field.place, "this descriptor can never match: its cidr list is empty");
         }

@@ -97,11 +97,6 @@ impl Builder {
 
     /// The number, if it is given and within these bounds.
     pub(super) fn count(&mut self, name: &str, field: &Field<Count>, least: u64, most: u64) -> Option<u64> {
-        let Count(count) = field.value?;
-        let fits = (least..=most).contains(&count);
-        if !fits {
-            self.error(field.place, format_args!("{name} must be from {least} to {most}"));
-        }
-        fits.then_some(count)
+        field.within(name, least, most).map_err(|cause| self.error(field.place, cause)).ok()?
     }
 }

@@ -9,7 +9,7 @@ use document::{Key, Kind};
 
 use super::{
     problem::{Place, Problems, Report, nearest, quote},
-    spec::{Count, Field, MAX_TREE_NODES, Networks, SECTIONS, Section, Text, Word},
+    spec::{Count, Field, MAX_TREE_NODES, SECTIONS, Section, Text, Texts, Word},
 };
 use crate::limit::{Keyword, Unit};
 
@@ -131,7 +131,7 @@ impl Read for Text {
     }
 }
 
-impl Read for Networks {
+impl Read for Texts {
     fn read(node: Node<'_>, reader: &mut Reader<'_>) -> Result<Option<Self>, String> {
         let items = match node.kind {
             // Taking an empty list as absent would turn a rule for nobody into a rule for everybody.

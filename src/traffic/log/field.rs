@@ -7,21 +7,59 @@ type Cut = fn(&[u8]) -> &[u8];
 
 const TIME: [&str; 6] = ["start_time", "timestamp", "@timestamp", "time", "datetime", "ts"];
 
+/// Where Envoy Gateway's default format has the path.
+const ORIGIN_PATH: &str = "x_envoy_origin_path";
+
 /// A value of each line. It is in the first of its sources that the line has.
 #[derive(Clone, Debug)]
 pub struct Field {
     pub(super) sources: Vec<(String, Cut)>,
+    /// How many proxies stand before the one that wrote the log. Only `remote_address` has any.
+    trusted_hops: usize,
 }
 
 impl Field {
     /// The time, under any of its usual names.
     pub fn usual_time() -> Self {
-        Self { sources: TIME.map(|name| (name.into(), whole as Cut)).into() }
+        Self { sources: TIME.map(|name| (name.into(), whole as Cut)).into(), trusted_hops: 0 }
+    }
+
+    /// The same field, in a log that was written behind this many load balancers.
+    pub fn behind(self, trusted_hops: usize) -> Self {
+        if self.is_client() { Self { trusted_hops, ..self } } else { self }
+    }
+
+    /// Whether it is `remote_address`.
+    pub fn is_client(&self) -> bool {
+        same_name(&self.sources[0].0, "remote_address")
+    }
+
+    /// Takes a cell for each source. Empty if the line has none of them.
+    pub(super) fn value<'c>(&self, cells: &'c [Vec<u8>]) -> &'c [u8] {
+        if let ([peer, _, forwarded], 1..) = (cells, self.trusted_hops)
+            && !forwarded.is_empty()
+        {
+            // Envoy logs the list with its own peer added. A web server logs it as it came, and the peer apart.
+            let listed = || forwarded.rsplit(|&byte| byte == b',').map(|hop| address(hop.trim_ascii()));
+            let unlisted = Some(address(peer)).filter(|&peer| !peer.is_empty() && listed().next() != Some(peer));
+            // As in Envoy, a request that came by a shorter way is the peer's own.
+            if let Some(client) = unlisted.into_iter().chain(listed()).nth(self.trusted_hops) {
+                return client;
+            }
+        }
+        let found = cells.iter().zip(&self.sources).find(|(cell, _)| !cell.is_empty());
+        found.map_or(&[], |(cell, (_, cut))| cut(cell))
     }
 
     /// Whether a log with these fields has this one.
-    pub(super) fn is_among(&self, names: &[String]) -> bool {
+    pub fn is_among(&self, names: &[String]) -> bool {
         self.sources.iter().any(|(source, _)| names.iter().any(|name| same_name(name, source)))
+    }
+}
+
+impl PartialEq for Field {
+    fn eq(&self, other: &Self) -> bool {
+        same_name(&self.sources[0].0, &other.sources[0].0)
     }
 }
 
@@ -34,10 +72,14 @@ impl FromStr for Field {
             name if same_name(name, "remote_address") => {
                 &[(name, address), ("downstream_remote_address", address), ("x_forwarded_for", last_address)]
             }
-            name if same_name(name, "url_path") => &[(name, whole), ("path", before_query)],
+            name if same_name(name, "url_path") => {
+                &[(name, whole), ("path", before_query), (ORIGIN_PATH, before_query)]
+            }
+            name if same_name(name, "path") => &[(name, whole), (ORIGIN_PATH, whole)],
+            name if same_name(name, "authority") => &[(name, whole), (":authority", whole)],
             name => &[(name, whole)],
         };
-        Ok(Self { sources: sources.iter().map(|&(name, cut)| (name.into(), cut)).collect() })
+        Ok(Self { sources: sources.iter().map(|&(name, cut)| (name.into(), cut)).collect(), trusted_hops: 0 })
     }
 }
 

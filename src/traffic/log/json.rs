@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use super::{
     field::same_name,
     line::{Cells, Reader},
+    prefix,
 };
 
 pub struct Json {
@@ -27,16 +28,22 @@ impl Json {
             });
             names.collect()
         }
-        serde_json::from_slice(line).map(within).unwrap_or_default()
+        prefix::json_starts(line).find_map(|json| serde_json::from_slice(json).ok()).map(within).unwrap_or_default()
     }
 }
 
 impl Reader for Json {
     fn read(&self, line: &[u8], cells: &mut Cells) -> Result<(), String> {
-        (0..self.wanted.len()).for_each(|cell| cells.set(cell, b""));
-        let mut json = serde_json::Deserializer::from_slice(line);
-        let read = json.deserialize_map(Picker { wanted: &self.wanted, cells }).and_then(|()| json.end());
-        read.map_err(|error| format!("it is not a JSON object (column {})", error.column()))
+        let mut first_column = None;
+        for text in prefix::json_starts(line) {
+            (0..self.wanted.len()).for_each(|cell| cells.set(cell, b""));
+            let mut json = serde_json::Deserializer::from_slice(text);
+            match json.deserialize_map(Picker { wanted: &self.wanted, cells }).and_then(|()| json.end()) {
+                Ok(()) => return Ok(()),
+                Err(error) => first_column = first_column.or(Some(line.len() - text.len() + error.column())),
+            }
+        }
+        Err(format!("it is not a JSON object (column {})", first_column.unwrap_or(1)))
     }
 }
 

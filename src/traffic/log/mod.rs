@@ -5,6 +5,7 @@ mod delimited;
 mod field;
 mod json;
 mod line;
+mod prefix;
 mod text;
 pub mod time;
 
@@ -49,10 +50,11 @@ impl Log {
         let wanted: Vec<_> = fields.iter().flat_map(|field| &field.sources).map(|(name, _)| name.clone()).collect();
         let mut cells = Cells(vec![Vec::new(); wanted.len()]);
 
-        let lines = || head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-        let json_names = Vec::from_iter(lines().flat_map(Json::names).collect::<BTreeSet<_>>());
+        let lines = || head.split(|&byte| byte == b'\n').map(prefix::unwrapped);
+        let json_names = Vec::from_iter(lines().flat_map(|line| Json::names(&line)).collect::<BTreeSet<_>>());
         let json: (Box<dyn Reader>, _, _) = (Box::new(Json { wanted: wanted.clone() }), json_names, 1);
-        let texts = [&text::ENVOY, &text::ISTIO, &text::COMBINED]
+        // Of equals the last wins, and a prefix of three words makes any line look like a web server's.
+        let texts = [&text::COMBINED, &text::ENVOY, &text::ISTIO]
             .map(|layout| (Box::new(Text::new(layout, &wanted)) as _, layout.names(), fields.len()));
         let votes = texts
             .into_iter()
@@ -89,10 +91,7 @@ impl Log {
                         Some(format!("it is longer than {MAX_LINE} bytes"))
                     }
                     _ if line.trim_ascii().is_empty() => continue,
-                    // Files that were joined keep their byte order marks.
-                    _ => reader
-                        .read(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii(), &mut self.cells)
-                        .err(),
+                    _ => reader.read(&prefix::unwrapped(line), &mut self.cells).err(),
                 };
                 return Ok(Some(Line { number: *number, fault }));
             },
@@ -102,11 +101,7 @@ impl Log {
     /// The line's value of each wanted field. An absent one is empty.
     pub fn values(&self) -> SmallVec<[&[u8]; 8]> {
         let mut rest = &self.cells.0[..];
-        let value = |field: &Field| {
-            let cells = rest.split_off(..field.sources.len()).expect("each source has a cell");
-            let found = cells.iter().zip(&field.sources).find(|(cell, _)| !cell.is_empty());
-            found.map_or(&[][..], |(cell, (_, cut))| cut(cell))
-        };
+        let value = |field: &Field| field.value(rest.split_off(..field.sources.len()).expect("each source has a cell"));
         self.fields.iter().map(value).collect()
     }
 

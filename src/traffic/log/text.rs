@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::{
     field::same_name,
     line::{Cells, Reader},
+    prefix,
 };
 
 /// The position of the request line, which becomes the three fields after it.
@@ -92,7 +93,8 @@ impl Text {
 }
 
 impl Reader for Text {
-    fn read(&self, mut line: &[u8], cells: &mut Cells) -> Result<(), String> {
+    fn read(&self, line: &[u8], cells: &mut Cells) -> Result<(), String> {
+        let mut line = prefix::text_start(line, self.layout.is_web_server).unwrap_or(line);
         let (mut words, mut has_shape) = (SmallVec::<[&[u8]; 32]>::new(), true);
         while let Some(&first) = line.first() {
             // The time comes just before the request.

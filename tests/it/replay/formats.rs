@@ -132,3 +132,34 @@ async fn a_log_that_would_mislead_is_refused_with_the_cause() {
         desk(log).run(&format!("simulate {ARGUMENTS} log")).await.failed_with(cause);
     }
 }
+
+#[tokio::test]
+async fn lines_are_read_behind_what_log_tools_add() {
+    let prefixes = [
+        "[pod/gw-1/envoy] ",
+        "[pod/gw-1/envoy] 2027-02-01T00:00:09.123456789Z ",
+        "\x1b[32mgw-1\x1b[0m \x1b[33menvoy\x1b[0m ",
+        "\x1b[36menvoy-1  | \x1b[0m",
+        "2027-02-01T00:00:09.1Z stdout F ",
+        "Feb  1 00:00:09 10.9.9.9 envoy[12]: ",
+        "2027-02-01T00:00:09Z {app=\"envoy\", pod=\"gw-1\"} ",
+        "logs/access.log:",
+    ];
+    for log in [ENVOY, ISTIO, COMBINED, JSON] {
+        for prefix in prefixes {
+            assert_reads(String::from_iter(log.lines().map(|line| format!("{prefix}{line}\n")))).await;
+        }
+        let docker = |line| {
+            format!("{}\n", json!({"log": format!("{line}\n"), "stream": "stdout", "time": "2030-01-01T00:00:00Z"}))
+        };
+        assert_reads(String::from_iter(log.lines().map(docker))).await;
+    }
+}
+
+#[tokio::test]
+async fn envoy_gateways_names_for_the_path_and_the_host_are_known() {
+    let log = JSON.replace(r#""path":"#, r#"":authority":"shop","x-envoy-origin-path":"#);
+    assert_reads(&log).await;
+    let verdicts = desk(&log).verdicts("--rules rules log -d authority,path").await;
+    assert_eq!(verdicts[1]["descriptors"], "authority=shop,path=/a?q=1");
+}

@@ -81,6 +81,7 @@ descriptors:
     let user = json!({
         "rule": "user", "limits": ["2 per minute, fixed_window"], "shadow": false, "calls": 9, "refused": 3,
         "callers_refused": 2,
+        "by_limit": [{"limit": "2 per minute, fixed_window", "name": null, "refused": 3, "callers_refused": 2}],
         "most_refused": [{"descriptor": "user=a", "refused": 2}, {"descriptor": "user=b", "refused": 1}],
     });
     assert_eq!(report["rules"][0], user);
@@ -95,6 +96,42 @@ descriptors:
     let lines: Vec<_> = each.lines().collect();
     assert_eq!(lines[0], "time,file,line,refused,delay_ms,descriptors");
     assert_eq!(lines[8], "2027-02-01T00:00:49Z,log,9,false,0.0,user=%1B[2J site=all");
+}
+
+#[tokio::test]
+async fn each_limit_has_a_row_and_a_network_is_one_caller() {
+    let rules = "
+domain: test
+descriptors:
+  - {key: user, ipv6_prefix: 64, rate_limits: [{requests_per_unit: 2, unit: second}, {requests_per_unit: 3, unit: hour}]}
+  - {key: user, value: trial-*, share_threshold: true, rate_limit: {requests_per_unit: 1, unit: hour}}
+";
+    let network = [0, 1, 2, 1_000, 2_000, 3_000].map(|time| (time, format!("2001:db8::{time}")));
+    let others =
+        ["10.0.0.1:1", "10.0.0.1:2", "10.0.0.1:3", "trial-1", "trial-2", "trial-3"].map(|it| (4_000, it.into()));
+    let desk = Desk::new().with("rules", rules).with("log", user_log(network.into_iter().chain(others)));
+    let text = desk.run("simulate --rules rules log -d user").await.stdout;
+    let rows = Vec::from_iter(text.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")));
+    for row in [
+        "user 2 per second, fixed_window 9 2 (22.22%) 2",
+        "user 3 per hour, fixed_window 9 2 (22.22%) 1",
+        "user=trial-* 1 per hour, fixed_window 3 2 (66.67%) 1",
+        "3 user user=2001:db8::/64",
+        "1 user user=10.0.0.1",
+        "2 user=trial-* user=trial-*",
+    ] {
+        assert!(rows.iter().any(|it| it == row), "{row} in\n{text}");
+    }
+}
+
+#[tokio::test]
+async fn only_the_entries_that_name_a_counter_name_its_caller() {
+    let limit = "{requests_per_unit: 1, unit: day, count_by: [user]}";
+    let rules =
+        format!("{{domain: test, descriptors: [{{key: time, descriptors: [{{key: user, rate_limit: {limit}}}]}}]}}");
+    let desk = Desk::new().with("rules", rules).with("log", user_log((0..).zip("aaa".chars())));
+    let report = desk.run("simulate --rules rules log -d time,user --json").await.json();
+    assert_eq!(report["rules"][0]["most_refused"], json!([{"descriptor": "user=a", "refused": 2}]));
 }
 
 #[tokio::test]
