@@ -4,7 +4,10 @@
 
 use std::cell::Cell;
 
-use tokio::{sync::Mutex, task::yield_now};
+use tokio::{
+    sync::{Mutex, MutexGuard},
+    task::yield_now,
+};
 
 /// After this much work, the thread's other connections come first.
 const SLICE: usize = 512;
@@ -21,16 +24,13 @@ impl Pace {
     /// Returns when a call may start, which is at once unless the slice is used up.
     pub async fn wait(&self) {
         if self.work.get() >= SLICE {
-            Box::pin(async {
-                let _first = self.queue.lock().await;
-                if self.work.get() >= SLICE {
-                    // Unlike a plain wake-up, this has the runtime look at the other sockets first.
-                    yield_now().await;
-                    self.work.set(0);
-                }
-            })
-            .await;
+            Box::pin(async { self.first_in_queue().await.wait().await }).await;
         }
+    }
+
+    /// For a call with many steps. The calls that have to wait do so behind it.
+    pub async fn first_in_queue(&self) -> First<'_> {
+        First { work: &self.work, _queue: self.queue.lock().await }
     }
 
     pub fn count(&self, descriptors: usize, bytes: usize) {
@@ -39,5 +39,20 @@ impl Pace {
 
     pub fn has_queue(&self) -> bool {
         self.queue.try_lock().is_err()
+    }
+}
+
+pub struct First<'a> {
+    work: &'a Cell<usize>,
+    _queue: MutexGuard<'a, ()>,
+}
+
+impl First<'_> {
+    pub async fn wait(&self) {
+        if self.work.get() >= SLICE {
+            // Unlike a plain wake-up, this has the runtime look at the other sockets first.
+            yield_now().await;
+            self.work.set(0);
+        }
     }
 }

@@ -97,6 +97,14 @@ where
         peer.pace.wait().await;
         Ok(pieces.freeze())
     };
+    within_bounds(peer, read).await
+}
+
+/// Gives up on `read` if it takes too long, or if its connection's requests are evicted.
+pub async fn within_bounds(
+    peer: &Peer,
+    read: impl Future<Output = Result<Bytes, Rejection>>,
+) -> Result<Bytes, Rejection> {
     select! {
         biased;
         () = peer.requests.evicted() => Err(Rejection::Evicted),

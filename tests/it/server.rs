@@ -5,6 +5,7 @@ mod authority;
 mod bad_calls;
 mod fairness;
 mod filtered;
+mod gzip;
 mod headers;
 mod health;
 mod hpack;

@@ -11,6 +11,7 @@ use tonic::{
     metadata::MetadataValue,
 };
 
+use super::headers::Encoding;
 use crate::{
     call::TICKET_KEY,
     limiter::{self, MAX_DESCRIPTORS},
@@ -19,13 +20,13 @@ use crate::{
 };
 
 /// gRPC puts a flag and a length before each message.
-const MESSAGE_PREFIX: usize = 5;
+pub const MESSAGE_PREFIX: usize = 5;
 
-/// The one message in a request's whole body.
-pub fn decode(body: Bytes, compressed: bool) -> Result<RateLimitRequest, Status> {
-    if compressed {
-        let mut status = Status::unimplemented("compressed requests are not supported");
-        status.metadata_mut().insert("grpc-accept-encoding", MetadataValue::from_static("identity"));
+/// The one message in a request's whole body, which has been inflated if it was gzip.
+pub fn decode(body: Bytes, encoding: Encoding) -> Result<RateLimitRequest, Status> {
+    if encoding == Encoding::Other {
+        let mut status = Status::unimplemented("only gzip compression is supported");
+        status.metadata_mut().insert("grpc-accept-encoding", MetadataValue::from_static("identity,gzip"));
         return Err(status);
     }
     let mut messages = Streaming::new_request(SmallCodec, Full::new(body), None, Some(MAX_BODY));

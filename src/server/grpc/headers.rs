@@ -14,15 +14,27 @@ static GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 pub struct CallHeaders {
     pub all: HeaderMap,
     pub timeout: Option<Duration>,
-    pub compressed: bool,
+    pub encoding: Encoding,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Encoding {
+    #[default]
+    Identity,
+    Gzip,
+    Other,
 }
 
 impl CallHeaders {
     /// Takes the headers out of a `ShouldRateLimit` request, and leaves any other request alone.
     pub fn take(request: &mut http::Request<RecvStream>) -> Option<Rc<Self>> {
         let all = (request.uri().path() == SHOULD_RATE_LIMIT).then(|| std::mem::take(request.headers_mut()))?;
-        let compressed = all.get(&GRPC_ENCODING).is_some_and(|encoding| encoding != "identity");
-        Some(Rc::new(Self { timeout: timeout(&all), compressed, all }))
+        let encoding = match all.get(&GRPC_ENCODING).map(|name| name.as_bytes()) {
+            None | Some(b"identity") => Encoding::Identity,
+            Some(b"gzip") => Encoding::Gzip,
+            Some(_) => Encoding::Other,
+        };
+        Some(Rc::new(Self { timeout: timeout(&all), encoding, all }))
     }
 }
 

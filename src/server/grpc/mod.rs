@@ -7,6 +7,7 @@ mod auxiliary;
 mod codec;
 mod connection;
 mod filter;
+mod gzip;
 mod headers;
 mod sent_tickets;
 mod stream;

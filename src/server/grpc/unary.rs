@@ -16,7 +16,8 @@ use tonic::{Status, metadata::GRPC_CONTENT_TYPE};
 use super::{
     codec::{self, may_be_report},
     connection::Batch,
-    headers::CallHeaders,
+    gzip,
+    headers::{CallHeaders, Encoding},
     sent_tickets::SentTickets,
     stream::{self, Incoming},
 };
@@ -44,12 +45,16 @@ pub fn serve<'a>(
         let message = {
             let answer = {
                 let body = match request::read_body(Incoming(body), &headers.all, peer).await {
+                    Ok(body) if headers.encoding == Encoding::Gzip => Box::pin(gzip::inflate(body, peer)).await,
+                    body => body,
+                };
+                let body = match body {
                     Ok(body) if abandoned && !may_be_report(&body) => return handler.load.count_abandoned(),
                     Ok(body) => body,
                     Err(rejection) => return fail(&mut respond, handler.rejected(rejection).into()),
                 };
                 let bytes = body.len();
-                let request = match codec::decode(body, headers.compressed) {
+                let request = match codec::decode(body, headers.encoding) {
                     Ok(request) => request,
                     Err(status) => {
                         handler.recorder.reject();

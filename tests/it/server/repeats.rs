@@ -23,7 +23,7 @@ fn call(wire: &mut Wire, kind: &str, indexing: Indexing) -> Event {
     let end = match kind {
         "plain" => Event::Ended(Code::Ok),
         "compressed" => {
-            fields.push(Field { indexing, ..Field::new("grpc-encoding", "gzip") });
+            fields.push(Field { indexing, ..Field::new("grpc-encoding", "zstd") });
             Event::Ended(Code::Unimplemented)
         }
         "health" => {
@@ -80,7 +80,7 @@ async fn the_same_bytes_mean_other_headers_once_the_table_has_changed() {
     let server = Server::with_rules(BUCKETS).start().await;
     let mut wire = Wire::connect(&server.grpc_address()).await;
     let mut blocks = Vec::new();
-    for (encoding, code) in [("identity", Code::Ok), ("gzip", Code::Unimplemented), ("identity", Code::Ok)] {
+    for (encoding, code) in [("identity", Code::Ok), ("zstd", Code::Unimplemented), ("identity", Code::Ok)] {
         let mut fields = call_headers(Field::new(":authority", "a"));
         fields.push(Field::new("grpc-encoding", encoding));
         let first = [wire.encoder.clear(), wire.encoder.block(&fields)].concat();
