@@ -1,6 +1,7 @@
 //! rustls configurations from PEM files. Keys may be PKCS#8, PKCS#1 or SEC1.
 
 mod verifiers;
+mod version1;
 
 use std::{
     fs,
@@ -49,11 +50,12 @@ pub struct ClientFiles {
 impl ServerFiles {
     /// Reads the files. The configuration offers HTTP/2 by ALPN.
     pub fn load(&self) -> Result<ServerConfig> {
+        let algorithms = provider().signature_verification_algorithms;
         let verifier = match &self.client_ca {
             Some(ca) => {
                 let trusted = authorities(ca)?;
                 let chain = WebPkiClientVerifier::builder_with_provider(roots(&trusted).into(), provider()).build()?;
-                Arc::new(ClientVerifier { chain, trusted, san: self.client_san.clone() })
+                Arc::new(ClientVerifier { chain, trusted, algorithms, san: self.client_san.clone() })
             }
             None => {
                 ensure!(self.client_san.is_none(), "a client's SAN cannot be checked without a client CA");
@@ -81,7 +83,8 @@ impl ClientFiles {
         let roots = roots(&trusted);
         ensure!(!roots.is_empty(), "the system has no root certificates, and no CA file is set");
         let chain = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build()?;
-        let verifier = ServerVerifier { chain, trusted, any_name: self.skip_hostname_verification };
+        let algorithms = provider().signature_verification_algorithms;
+        let verifier = ServerVerifier { chain, trusted, algorithms, any_name: self.skip_hostname_verification };
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
         let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
         Ok(match &self.identity {

@@ -1,4 +1,5 @@
-//! Which peers are accepted: those that rustls accepts, with a choice about names, and trusted CAs themselves.
+//! Which peers are accepted: those that rustls accepts, with a choice about names; trusted CAs themselves; and those
+//! of [`Version1`] where no name is asked for.
 
 use std::sync::Arc;
 
@@ -9,12 +10,15 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_name,
     },
+    crypto::WebPkiSupportedAlgorithms,
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::{
         ParsedCertificate,
         danger::{ClientCertVerified, ClientCertVerifier},
     },
 };
+
+use super::version1::{Role, Version1};
 
 /// Whether the only complaint is that the peer shows a trusted CA's own certificate, as any does whose certificate
 /// came from `openssl req -x509`. Whoever has that key could issue any other. Its dates are checked before this
@@ -24,7 +28,7 @@ fn is_trusted_itself(error: &rustls::Error, leaf: &CertificateDer<'_>, trusted: 
     matches!(cause.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity)) && trusted.contains(leaf)
 }
 
-/// The parts of a verifier that it leaves to the one that it wraps.
+/// The parts that both verifiers have alike.
 macro_rules! verify_signatures {
     () => {
         fn verify_tls12_signature(
@@ -33,7 +37,10 @@ macro_rules! verify_signatures {
             cert: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, rustls::Error> {
-            self.chain.verify_tls12_signature(message, cert, signature)
+            match Version1::parse(cert, self.algorithms) {
+                Some(cert) => cert.verify_tls12_signature(message, signature),
+                None => self.chain.verify_tls12_signature(message, cert, signature),
+            }
         }
 
         fn verify_tls13_signature(
@@ -42,7 +49,10 @@ macro_rules! verify_signatures {
             cert: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, rustls::Error> {
-            self.chain.verify_tls13_signature(message, cert, signature)
+            match Version1::parse(cert, self.algorithms) {
+                Some(cert) => cert.verify_tls13_signature(message, signature),
+                None => self.chain.verify_tls13_signature(message, cert, signature),
+            }
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -55,6 +65,7 @@ macro_rules! verify_signatures {
 pub struct ServerVerifier {
     pub chain: Arc<WebPkiServerVerifier>,
     pub trusted: Vec<CertificateDer<'static>>,
+    pub algorithms: WebPkiSupportedAlgorithms,
     pub any_name: bool,
 }
 
@@ -67,6 +78,10 @@ impl ServerCertVerifier for ServerVerifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
+        if let Some(leaf) = Version1::parse(leaf, self.algorithms).filter(|_| self.any_name) {
+            leaf.verify_chain(intermediates, &self.trusted, Role::Server, now)?;
+            return Ok(ServerCertVerified::assertion());
+        }
         let result = match self.chain.verify_server_cert(leaf, intermediates, name, ocsp, now) {
             Err(error) if is_trusted_itself(&error, leaf, &self.trusted) => {
                 verify_server_name(&ParsedCertificate::try_from(leaf)?, name).map(|()| ServerCertVerified::assertion())
@@ -89,6 +104,7 @@ impl ServerCertVerifier for ServerVerifier {
 pub struct ClientVerifier {
     pub chain: Arc<dyn ClientCertVerifier>,
     pub trusted: Vec<CertificateDer<'static>>,
+    pub algorithms: WebPkiSupportedAlgorithms,
     pub san: Option<String>,
 }
 
@@ -103,6 +119,10 @@ impl ClientCertVerifier for ClientVerifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, rustls::Error> {
+        if let Some(leaf) = Version1::parse(leaf, self.algorithms).filter(|_| self.san.is_none()) {
+            leaf.verify_chain(intermediates, &self.trusted, Role::Client, now)?;
+            return Ok(ClientCertVerified::assertion());
+        }
         let verified = match self.chain.verify_client_cert(leaf, intermediates, now) {
             Err(error) if is_trusted_itself(&error, leaf, &self.trusted) => ClientCertVerified::assertion(),
             result => result?,

@@ -15,6 +15,7 @@ mod overload;
 mod repeats;
 mod rollouts;
 mod tls;
+mod version1;
 mod wire;
 
 /// Token buckets that refill too slowly to notice, so that no test meets a window's edge.
