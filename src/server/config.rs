@@ -51,6 +51,10 @@ impl Default for Config {
 pub struct ResponseOptions {
     /// Present under `LIMIT_RESPONSE_HEADERS_ENABLED`.
     pub headers: Option<HeaderNames>,
+    /// Present under `LIMIT_REQUEST_HEADERS_ENABLED`.
+    pub request_headers: Option<HeaderNames>,
+    /// `LIMIT_PER_UNIT_HEADERS_ENABLED`
+    pub per_unit_headers: bool,
     /// `RESPONSE_DYNAMIC_METADATA`
     pub dynamic_metadata: bool,
 }
@@ -58,27 +62,14 @@ pub struct ResponseOptions {
 /// Each must be a legal HTTP header name: see [`HeaderNames::check`]. They are sent in the letter case given.
 #[derive(Clone, Debug)]
 pub struct HeaderNames {
-    /// `LIMIT_LIMIT_HEADER`
     pub limit: String,
-    /// `LIMIT_REMAINING_HEADER`
     pub remaining: String,
-    /// `LIMIT_RESET_HEADER`
     pub reset: String,
 }
 
 impl HeaderNames {
     pub fn check(name: &str) -> Result<String, String> {
         HeaderName::try_from(name).map(|_| name.to_owned()).map_err(|_| "not a legal HTTP header name".to_owned())
-    }
-}
-
-impl Default for HeaderNames {
-    fn default() -> Self {
-        Self {
-            limit: "RateLimit-Limit".to_owned(),
-            remaining: "RateLimit-Remaining".to_owned(),
-            reset: "RateLimit-Reset".to_owned(),
-        }
     }
 }
 

@@ -70,6 +70,16 @@ settings! {
     LIMIT_REMAINING_HEADER: Header = "RateLimit-Remaining";
     /// The header for the seconds until the reset.
     LIMIT_RESET_HEADER: Header = "RateLimit-Reset";
+    /// Have Envoy add a limit and a remaining header for each unit, such as RateLimit-Limit-Minutes.
+    LIMIT_PER_UNIT_HEADERS_ENABLED: bool = "false";
+    /// Have Envoy add the three headers below to the requests that it passes upstream.
+    LIMIT_REQUEST_HEADERS_ENABLED: bool = "false";
+    /// The request's header for the limit.
+    LIMIT_REQUEST_LIMIT_HEADER: Header = "RateLimit-Limit";
+    /// The request's header for what remains.
+    LIMIT_REQUEST_REMAINING_HEADER: Header = "RateLimit-Remaining";
+    /// The request's header for the seconds until the reset.
+    LIMIT_REQUEST_RESET_HEADER: Header = "RateLimit-Reset";
     /// Return the call, and the metadata of the rules that it passed, as Envoy's dynamic metadata.
     RESPONSE_DYNAMIC_METADATA: bool = "false";
 }
@@ -128,6 +138,12 @@ pub fn server(reader: &mut Reader, store_proven: bool) -> server::Config {
                 remaining: reader.get(&LIMIT_REMAINING_HEADER).0,
                 reset: reader.get(&LIMIT_RESET_HEADER).0,
             }),
+            request_headers: reader.get(&LIMIT_REQUEST_HEADERS_ENABLED).then(|| HeaderNames {
+                limit: reader.get(&LIMIT_REQUEST_LIMIT_HEADER).0,
+                remaining: reader.get(&LIMIT_REQUEST_REMAINING_HEADER).0,
+                reset: reader.get(&LIMIT_REQUEST_RESET_HEADER).0,
+            }),
+            per_unit_headers: reader.get(&LIMIT_PER_UNIT_HEADERS_ENABLED),
             dynamic_metadata: reader.get(&RESPONSE_DYNAMIC_METADATA),
         },
         health: HealthConditions {

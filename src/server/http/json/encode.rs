@@ -40,6 +40,7 @@ message!(RateLimitResponse, |it| {
     "overallCode": Some(it.overall_code().as_str_name()),
     "statuses": set(&it.statuses).map(Json),
     "responseHeadersToAdd": set(&it.response_headers_to_add).map(Json),
+    "requestHeadersToAdd": set(&it.request_headers_to_add).map(Json),
     "dynamicMetadata": it.dynamic_metadata.as_ref().map(Json),
 });
 

@@ -77,10 +77,16 @@ proptest! {
 
     #[test]
     fn writes_a_response_as_reflection_does(
-        overall_code in 1..3, statuses in vec(statuses(), 0..3), headers in vec((text(), text()), 0..2),
+        overall_code in 1..3, statuses in vec(statuses(), 0..3), headers in vec((text(), text()), 0..4),
     ) {
-        let response_headers_to_add = headers.into_iter().map(|(key, value)| HeaderValue { key, value }).collect();
-        let response = RateLimitResponse { overall_code, statuses, response_headers_to_add, dynamic_metadata: None };
+        let mut headers: Vec<_> = headers.into_iter().map(|(key, value)| HeaderValue { key, value }).collect();
+        let response = RateLimitResponse {
+            overall_code,
+            statuses,
+            request_headers_to_add: headers.split_off(headers.len() / 2),
+            response_headers_to_add: headers,
+            dynamic_metadata: None,
+        };
         prop_assert_eq!(encode(&response), serde_json::to_vec(&reflected("RateLimitResponse", &response)).unwrap());
     }
 }
