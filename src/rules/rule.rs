@@ -5,6 +5,7 @@ use std::{borrow::Cow, fmt, sync::Arc};
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
+use super::refusal::Refusal;
 use crate::{
     limit::Limit,
     mask::{self, Fingerprint},
@@ -35,6 +36,8 @@ pub struct Rule {
     pub shadow_mode: bool,
     pub quota_mode: bool,
     pub detailed_metric: bool,
+    /// Its own or the overlay's. Without one, the domain's applies.
+    pub refusal: Option<Arc<Refusal>>,
     pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
 }
 

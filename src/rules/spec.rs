@@ -99,8 +99,8 @@ pub(super) struct Section {
 }
 
 /// Where a misplaced key may belong, likeliest first.
-pub(super) const SECTIONS: [Section; 4] =
-    [LimitSpec::SECTION, DescriptorSpec::SECTION, DomainSpec::SECTION, OverlaySpec::SECTION];
+pub(super) const SECTIONS: [Section; 5] =
+    [LimitSpec::SECTION, DescriptorSpec::SECTION, DomainSpec::SECTION, OverlaySpec::SECTION, RefusalSpec::SECTION];
 
 section! {
     /// The rate limits of one domain.
@@ -109,6 +109,8 @@ section! {
         domain: Text,
         /// A label, as control planes write it. It has no effect.
         name: Text,
+        /// What a refused client is sent, unless the rule that refuses has its own.
+        refusal: Box<RefusalSpec>,
         /// The rules for a descriptor's first entry.
         descriptors: Vec<DescriptorSpec>,
     }
@@ -149,6 +151,8 @@ section! {
         detailed_metric: bool,
         /// Puts this entry's value in the metrics.
         value_to_metric: bool,
+        /// What a client is sent when this rule refuses it.
+        refusal: Box<RefusalSpec>,
         /// Returned to Envoy as dynamic metadata.
         metadata: serde_json::Map<String, serde_json::Value>,
         /// The rules for the descriptor's next entry.
@@ -185,6 +189,8 @@ macro_rules! limit_options {
                 domain: Text,
                 /// The rules' path, such as path=/login,remote_address. A * stands for any run of characters. The default is *.
                 path: Text,
+                /// What a client is sent when one of these rules refuses it.
+                refusal: Box<RefusalSpec>,
                 $($(#[$help])* $key: $type,)*
             }
         }
@@ -235,6 +241,16 @@ limit_options! {
     tolerance: Percent,
     /// Keeps what each ended window has used readable for this long, such as 45d.
     retain: Time,
+}
+
+section! {
+    /// The body of a refusal.
+    RefusalSpec, "a refusal", required ["body"] {
+        /// Its text, in which {{name}}, {{limit}} and {{wait}} stand for the limit's name, its number and the seconds to wait.
+        body: Text,
+        /// Its type, for which the blanks are escaped. The default is text/plain.
+        content_type: Text,
+    }
 }
 
 section! {

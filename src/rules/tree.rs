@@ -13,6 +13,7 @@ use super::{
     budget::{Budget, TooCostly},
     patterns::{NodeId, Patterns},
     problem::Place,
+    refusal::Refusal,
 };
 use crate::call::Entry;
 
@@ -51,6 +52,8 @@ pub(super) struct Tree {
     pub rules: Vec<Rule>,
     /// Each rule's node.
     pub rule_nodes: Vec<NodeId>,
+    /// Each domain's, by its root.
+    pub refusals: Map<NodeId, Arc<Refusal>>,
     /// The names that places refer to.
     pub files: Vec<String>,
 }
@@ -135,6 +138,11 @@ impl Domain {
     /// Whether any of the domain's levels with this key is sensitive.
     pub fn is_sensitive(&self, key: &[u8]) -> bool {
         self.sensitive_keys.iter().any(|known| known.as_bytes() == key)
+    }
+
+    /// For the refusals of rules that have none of their own.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        self.tree.refusals.get(&self.root).map(Arc::as_ref)
     }
 
     /// The rule at which the entries end, if it can be found within a budget of its own.

@@ -55,6 +55,8 @@ pub struct ResponseOptions {
     pub request_headers: Option<HeaderNames>,
     /// `LIMIT_PER_UNIT_HEADERS_ENABLED`
     pub per_unit_headers: bool,
+    /// `RATELIMIT_HEADERS=ietf`
+    pub ietf_headers: bool,
     /// `RESPONSE_DYNAMIC_METADATA`
     pub dynamic_metadata: bool,
 }

@@ -56,12 +56,14 @@ pub struct Server {
 impl Server {
     /// Binds both listeners, and returns once the workers accept calls.
     pub async fn start(
-        config: Config,
+        mut config: Config,
         limiter: Arc<limiter::Global>,
         rules: Arc<rules::Current>,
         telemetry: Arc<Telemetry>,
     ) -> Result<Self> {
         raise_file_limit();
+        // They describe enforced limits, and under `SHADOW_MODE` there are none.
+        config.response.ietf_headers &= !limiter.options().shadow_mode;
         LazyLock::force(&metrics::HANDSHAKE_FAILURES);
         LazyLock::force(&metrics::EVICTIONS);
         let certificates = config.tls.clone().map(Certificates::start).transpose().context("cannot serve TLS")?;

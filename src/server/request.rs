@@ -30,6 +30,8 @@ pub const MAX_ENTRIES: usize = 16_384;
 pub enum Rejection {
     #[error("the request is not a RateLimitRequest: {0}")]
     Malformed(String),
+    #[error("cannot check the request: {0}")]
+    BadCheck(String),
     #[error("the request is larger than {MAX_BODY} bytes")]
     TooLarge,
     #[error("the call has more than {MAX_ENTRIES} entries")]
@@ -45,7 +47,7 @@ pub enum Rejection {
 impl Rejection {
     pub fn status(&self) -> ErrorStatus {
         match self {
-            Self::Malformed(_) => ErrorStatus::INVALID,
+            Self::Malformed(_) | Self::BadCheck(_) => ErrorStatus::INVALID,
             Self::TooLarge | Self::TooManyEntries => ErrorStatus::TOO_LARGE,
             Self::TooSlow => ErrorStatus::TOO_SLOW,
             Self::Evicted => ErrorStatus::UNAVAILABLE,

@@ -1,14 +1,18 @@
 //! From the limiter's [`Answer`] to Envoy's message.
 
 mod headers;
+mod ietf;
 mod metadata;
+mod refusal;
+
+use std::borrow::Cow;
 
 use self::headers::header;
 use super::config::ResponseOptions;
 use crate::{
     call::Call,
-    limit::Unit,
-    limiter::{Answer, Status},
+    limit::{Keyword, Limit, Unit},
+    limiter::{Answer, Reading, Status},
     proto::rls::{
         RateLimitResponse,
         rate_limit_response::{Code, DescriptorStatus, RateLimit},
@@ -30,19 +34,50 @@ pub fn build(call: &Call, answer: &Answer, options: &ResponseOptions) -> RateLim
     if let Some(names) = &options.request_headers {
         response.request_headers_to_add = headers::tightest(shown.clone(), names);
     }
-    let mut added = if options.per_unit_headers { headers::per_unit(shown.clone()) } else { Vec::new() };
+    let (wait, added) = (retry_after(&response), &mut response.response_headers_to_add);
+    if options.per_unit_headers {
+        added.extend(headers::per_unit(shown.clone()));
+    }
     if let Some(names) = &options.headers {
         added.extend(headers::tightest(shown, names));
-        added.extend(retry_after(&response).map(|seconds| header("Retry-After", seconds)));
     }
-    RateLimitResponse { response_headers_to_add: added, ..response }
+    if options.ietf_headers {
+        added.extend(ietf::headers(answer.statuses.iter().filter(|it| !is_shadow(it))));
+    }
+    if options.headers.is_some() || options.ietf_headers {
+        added.extend(wait.map(|seconds| header("Retry-After", seconds)));
+    }
+    if answer.refused {
+        refusal::explain(&mut response, call, answer, wait);
+    }
+    response
 }
 
-/// The seconds to wait after a refusal: the longest that a refusing limit names.
-pub fn retry_after(response: &RateLimitResponse) -> Option<i64> {
-    let refusing = response.statuses.iter().filter(|status| status.code() == Code::OverLimit);
-    let longest = refusing.filter_map(|status| Some(status.duration_until_reset?.seconds)).max();
-    longest.filter(|_| response.overall_code() == Code::OverLimit)
+/// The seconds to wait after a refusal: the longest that a refusing limit names. A rate of 0 never lets a call pass.
+pub fn retry_after(response: &RateLimitResponse) -> Option<u64> {
+    if response.overall_code() != Code::OverLimit {
+        return None;
+    }
+    response.statuses.iter().filter(|status| status.code() == Code::OverLimit).try_fold(0, |longest, status| {
+        status.current_limit.as_ref().filter(|limit| limit.requests_per_unit > 0)?;
+        Some(longest.max(status.duration_until_reset?.seconds.unsigned_abs()))
+    })
+}
+
+/// The seconds until the limit has more to give, if it ever will.
+fn wait(reading: &Reading) -> Option<u64> {
+    (reading.limit.rate > 0).then(|| reading.reset_seconds())
+}
+
+/// The limit's own name, or else one such as `100-per-minute`.
+fn name(limit: &Limit) -> Cow<'_, str> {
+    let rate = limit.rate;
+    match (&limit.name, limit.unit(), limit.window.multiplier()) {
+        (Some(name), ..) => Cow::Borrowed(name),
+        (None, None, _) => format!("{rate}-in-flight").into(),
+        (None, Some(unit), 1) => format!("{rate}-per-{}", unit.word()).into(),
+        (None, Some(unit), count) => format!("{rate}-per-{count}-{}s", unit.word()).into(),
+    }
 }
 
 fn code(refused: bool) -> i32 {

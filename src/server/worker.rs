@@ -103,6 +103,7 @@ async fn run(setup: &Setup, limiter: Limiter, mut incoming: mpsc::UnboundedRecei
         http: http::Service {
             handler,
             health: setup.health.clone(),
+            queries: Default::default(),
             idle_timeout: setup.config.idle_timeout,
             stopping: stopping.clone(),
         },

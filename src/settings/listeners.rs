@@ -5,11 +5,12 @@ use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 use super::{
     certificates::identity,
     spec::{Reader, settings},
-    values::{Count, Host, Number, Value},
+    values::{Count, Host, Number, Value, Word},
 };
 use crate::{
     address::Address,
     admin,
+    limit::Keyword,
     server::{self, HeaderNames, HealthConditions, ResponseOptions},
     tls,
 };
@@ -62,6 +63,8 @@ settings! {
 
 settings! {
     ANSWERS = "Answers";
+    /// With ietf, tell clients every limit in RateLimit-Policy and RateLimit, and add Retry-After to refusals.
+    RATELIMIT_HEADERS: Word<HeaderStyle> = "none";
     /// Have Envoy add the three headers below to responses, and Retry-After to refusals.
     LIMIT_RESPONSE_HEADERS_ENABLED: bool = "false";
     /// The header for the limit.
@@ -94,6 +97,16 @@ settings! {
     REDIS_STARTUP_MAX_ELAPSED_TIME: Duration = "0";
     /// How long to go on serving, with health failing, before a shutdown. Without it, 5s on SIGTERM and none on Ctrl-C.
     DRAIN_DELAY: Duration;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum HeaderStyle {
+    None,
+    Ietf,
+}
+
+impl Keyword for HeaderStyle {
+    const WORDS: &'static [(&'static str, Self)] = &[("none", Self::None), ("ietf", Self::Ietf)];
 }
 
 struct Header(String);
@@ -143,6 +156,7 @@ pub fn server(reader: &mut Reader, store_proven: bool) -> server::Config {
                 remaining: reader.get(&LIMIT_REQUEST_REMAINING_HEADER).0,
                 reset: reader.get(&LIMIT_REQUEST_RESET_HEADER).0,
             }),
+            ietf_headers: reader.get(&RATELIMIT_HEADERS).0 == HeaderStyle::Ietf,
             per_unit_headers: reader.get(&LIMIT_PER_UNIT_HEADERS_ENABLED),
             dynamic_metadata: reader.get(&RESPONSE_DYNAMIC_METADATA),
         },

@@ -26,9 +26,7 @@ impl FromStr for Shape {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let spell_out = |entry: &str| if entry.contains('=') { entry.into() } else { format!("{entry}={{{entry}}}") };
-        let entries: Vec<_> = text.split(',').map(str::trim).map(spell_out).collect();
-        Ok(Self { text: text.into(), template: entries.join(",").parse()? })
+        Ok(Self { text: text.into(), template: Template::of_fields(text)? })
     }
 }
 

@@ -18,6 +18,14 @@ pub struct Value<Blank> {
     pub ending: Bytes,
 }
 
+impl<Blank: FromStr<Err: Display>> Template<Blank> {
+    /// For blanks that name fields of a request: a key alone is short for `key={key}`.
+    pub fn of_fields(text: &str) -> Result<Self, String> {
+        let spell_out = |entry: &str| if entry.contains('=') { entry.into() } else { format!("{entry}={{{entry}}}") };
+        text.split(',').map(str::trim).map(spell_out).collect::<Vec<_>>().join(",").parse()
+    }
+}
+
 impl<Blank: FromStr<Err: Display>> FromStr for Template<Blank> {
     type Err = String;
 

@@ -3,6 +3,7 @@
 mod answers;
 mod authority;
 mod bad_calls;
+mod check;
 mod fairness;
 mod filtered;
 mod gzip;
@@ -12,6 +13,8 @@ mod hpack;
 mod json;
 mod listeners;
 mod overload;
+mod proxies;
+mod refusals;
 mod repeats;
 mod rollouts;
 mod tls;

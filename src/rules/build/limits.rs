@@ -8,7 +8,7 @@ use super::state::Builder;
 use crate::{
     limit::{Algorithm, Limit, MAX_LIMIT, Unit, Window},
     rules::{
-        Level, MAX_LIMITS, Rule,
+        Level, MAX_LIMITS, Refusal, Rule,
         patterns::NodeId,
         problem::quote,
         rule::Positions,
@@ -35,6 +35,11 @@ impl Builder {
         if exempt && !specs.is_empty() {
             self.error(spec.exempt.place, "exempt lifts every limit, so this descriptor cannot have one");
         }
+        let mut refusal = self.refusal(&spec.refusal);
+        if refusal.is_some() && specs.is_empty() {
+            let why = "this descriptor has no limit, and those inside it do not inherit";
+            self.warn(spec.refusal.place, format_args!("refusal does nothing: {why}"));
+        }
         if specs.is_empty() && !exempt {
             return;
         }
@@ -44,7 +49,7 @@ impl Builder {
         }
         let unlimited = unlimited.is_some();
         let replaces = self.replaces(&specs);
-        let limits = if unlimited || exempt { SmallVec::new() } else { self.limits(specs) };
+        let limits = if unlimited || exempt { SmallVec::new() } else { self.limits(specs, &mut refusal) };
         let is_date = |level: &Level| limits.iter().any(|limit| limit.window_from.as_deref() == Some(&level.key));
         let rule = Rule {
             id: self.tree.rules.len(),
@@ -59,6 +64,7 @@ impl Builder {
             shadow_mode: spec.shadow_mode.is_on(),
             quota_mode: spec.quota_mode.is_on(),
             detailed_metric: spec.detailed_metric.is_on(),
+            refusal,
             metadata: spec.metadata.value,
         };
         if !rule.limits.is_empty() && !rule.shadow_mode {
@@ -117,8 +123,8 @@ impl Builder {
         names
     }
 
-    fn limits(&mut self, mut specs: Vec<LimitSpec>) -> SmallVec<[Limit; 1]> {
-        self.apply_overlay(&mut specs);
+    fn limits(&mut self, mut specs: Vec<LimitSpec>, refusal: &mut Option<Arc<Refusal>>) -> SmallVec<[Limit; 1]> {
+        self.apply_overlay(&mut specs, refusal);
         let mut limits = SmallVec::<[Limit; 1]>::with_capacity(specs.len());
         for spec in &specs {
             let Some(limit) = self.limit(spec) else { continue };

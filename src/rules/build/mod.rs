@@ -6,6 +6,7 @@ mod limits;
 mod networks;
 mod options;
 mod overlay;
+mod refusals;
 mod secrets;
 mod state;
 
@@ -107,6 +108,7 @@ impl Builder {
             self.error(spec.domain.place, cause);
         }
         self.roots.entry(self.domain.clone()).or_insert(root);
+        self.set_domain_refusal(root, &spec.refusal);
         self.descriptors(root, spec.descriptors);
     }
 

@@ -1,9 +1,12 @@
 //! The overlay: options set on rules that were written elsewhere, such as by a control plane.
 
+use std::sync::Arc;
+
 use super::state::{Builder, Patch};
 use crate::{
     limit::{Limit, Unit},
     rules::{
+        refusal::Refusal,
         rule::written_path,
         spec::{LimitSpec, OverlaySpec},
         wildcard::Wildcard,
@@ -31,25 +34,27 @@ impl Builder {
             }
             let mut alone = LimitSpec::default();
             alone.patch(&spec);
-            if alone.options().next().is_none() {
+            if alone.options().next().is_none() && spec.refusal.is_missing() {
                 self.warn(spec.place, "this item sets no option");
             }
             // Now, and not only when a rule is chosen: a control plane may send that rule much later.
             self.set_options(&alone, &mut Limit::new(1, Unit::Day.into()));
             let domain = Wildcard::new(spec.domain.text().unwrap_or_default());
             let path = Wildcard::new(spec.path.text().unwrap_or("*"));
-            self.overlay.push(Patch { domain, path, spec, used: false });
+            let refusal = self.refusal(&spec.refusal);
+            self.overlay.push(Patch { domain, path, spec, refusal, used: false });
         }
     }
 
-    /// Patches the limits of the rule at the current path.
-    pub(super) fn apply_overlay(&mut self, limits: &mut [LimitSpec]) {
+    /// Patches the limits and the refusal of the rule at the current path.
+    pub(super) fn apply_overlay(&mut self, limits: &mut [LimitSpec], refusal: &mut Option<Arc<Refusal>>) {
         let mut path = None;
         for patch in self.overlay.iter_mut().filter(|patch| patch.domain.matches(self.domain.as_bytes())) {
             if !patch.path.matches(path.get_or_insert_with(|| written_path(&self.path)).as_bytes()) {
                 continue;
             }
             patch.used = true;
+            *refusal = patch.refusal.clone().or(refusal.take());
             limits.iter_mut().for_each(|limit| limit.patch(&patch.spec));
         }
     }

@@ -6,6 +6,7 @@ use crate::rules::{
     network_lists::NetworkLists,
     patterns::NodeId,
     problem::{Place, Report, Severity},
+    refusal::Refusal,
     rule::{Level, path_text},
     spec::PatchSpec,
     tree::{Map, Node, Tree},
@@ -42,6 +43,7 @@ pub(super) struct Patch {
     pub domain: Wildcard,
     pub path: Wildcard,
     pub spec: PatchSpec,
+    pub refusal: Option<Arc<Refusal>>,
     pub used: bool,
 }
 

@@ -1,12 +1,20 @@
-//! HTTP/1.1: `/json` and `/healthcheck`.
+//! HTTP/1.1: `/json`, `/check` and `/healthcheck`.
 
+mod check;
+mod forwarded;
 mod json;
+mod reply;
 mod router;
 
-use std::{convert::Infallible, pin::pin, rc::Rc, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    pin::pin,
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use bytes::Bytes;
-use http::{HeaderValue, Request, StatusCode, header};
+use http::{Request, StatusCode};
 use http_body_util::Full;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -18,6 +26,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use self::reply::{Response, text};
 pub use self::router::serve_router;
 use super::{
     handler::{Arrival, Handler},
@@ -25,19 +34,18 @@ use super::{
     lifetime::{LINGER, PEER_TIMEOUT},
     peer::Peer,
     request::{self, MAX_HTTP_HEAD, Rejection},
-    response,
 };
 use crate::{
     panics,
-    proto::rls::{RateLimitResponse, rate_limit_response::Code},
+    proto::rls::{RateLimitRequest, RateLimitResponse},
+    telemetry::Begun,
 };
-
-type Response = http::Response<Bytes>;
 
 /// One worker's HTTP side.
 pub struct Service {
     pub handler: Rc<Handler>,
     pub health: Arc<Health>,
+    pub queries: check::Queries,
     pub idle_timeout: Duration,
     pub stopping: CancellationToken,
 }
@@ -78,58 +86,58 @@ impl Service {
 
     /// As in the reference, the method does not matter.
     async fn route(&self, peer: &Rc<Peer>, request: Request<Incoming>) -> Response {
-        match request.uri().path() {
-            "/json" => self
-                .json_call(peer, request)
-                .await
-                .unwrap_or_else(|rejection| text(rejection.status().http, format!("{rejection}\n"))),
-            "/healthcheck" => match self.health.problem() {
+        let response = match request.uri().path() {
+            "/json" => self.json(peer, request).await,
+            "/check" => self.check(peer, request).await,
+            "/healthcheck" => Ok(match self.health.problem() {
                 None => text(StatusCode::OK, "OK"),
                 Some(problem) => text(StatusCode::INTERNAL_SERVER_ERROR, problem),
-            },
-            _ => text(StatusCode::NOT_FOUND, "this port serves /json and /healthcheck\n"),
-        }
+            }),
+            _ => Ok(text(StatusCode::NOT_FOUND, "this port serves /json, /check and /healthcheck\n")),
+        };
+        response.unwrap_or_else(|rejection| text(rejection.status().http, format!("{rejection}\n")))
     }
 
-    async fn json_call(&self, peer: &Rc<Peer>, request: Request<Incoming>) -> Result<Response, Rejection> {
+    async fn json(&self, peer: &Rc<Peer>, request: Request<Incoming>) -> Result<Response, Rejection> {
         let handler = &self.handler;
         let (head, body) = request.into_parts();
         let body = request::read_body(body, &head.headers, peer).await.map_err(|it| handler.rejected(it))?;
-        let (begun, bytes) = (handler.recorder.begin(std::time::Instant::now(), &head.headers), body.len());
-        let request = json::decode(&body).map_err(|it| handler.rejected(it))?;
+        let begun = handler.recorder.begin(Instant::now(), &head.headers);
+        let call = json::decode(&body).map_err(|it| handler.rejected(it))?;
+        self.decide(peer, call, body.len(), begun, reply::json).await
+    }
+
+    async fn check(&self, peer: &Rc<Peer>, request: Request<Incoming>) -> Result<Response, Rejection> {
+        let handler = &self.handler;
+        peer.pace.wait().await;
+        let query = self.queries.get(request.uri().query().unwrap_or_default()).map_err(|it| handler.rejected(it))?;
+        let (call, bytes) = query.call(request.headers()).map_err(|it| handler.rejected(it))?;
+        peer.pace.count(0, bytes);
+        if call.descriptors.is_empty() {
+            return Ok(Response::default());
+        }
+        let begun = handler.recorder.begin(Instant::now(), request.headers());
+        self.decide(peer, call, bytes, begun, |answer| reply::check(answer, query.refuse_with)).await
+    }
+
+    async fn decide(
+        &self,
+        peer: &Rc<Peer>,
+        call: RateLimitRequest,
+        bytes: usize,
+        begun: Begun,
+        reply: impl FnOnce(&RateLimitResponse) -> Response,
+    ) -> Result<Response, Rejection> {
         // hyper drops this future when the connection fails, and a call must run to its end.
-        let (handler, peer) = (handler.clone(), peer.clone());
-        let (reply, call) = oneshot::channel();
+        let (handler, peer) = (self.handler.clone(), peer.clone());
+        let (send, answer) = oneshot::channel();
         tokio::task::spawn_local(panics::contained(async move {
             let arrival = Arrival { peer: &peer, bytes, begun, timeout: None, hold_slots: None };
-            if let Err(Ok(undelivered)) = reply.send(handler.answer(request, arrival).await) {
+            if let Err(Ok(undelivered)) = send.send(handler.answer(call, arrival).await) {
                 undelivered.ticket().inspect(|ticket| handler.abandon(ticket));
             }
         }));
         let failed = |_| Ok(text(StatusCode::INTERNAL_SERVER_ERROR, "the call failed\n"));
-        call.await.map_or_else(failed, |answer| answer.map(|answer| answered(&answer)))
+        answer.await.map_or_else(failed, |answer| answer.map(|answer| reply(&answer)))
     }
-}
-
-fn answered(answer: &RateLimitResponse) -> Response {
-    let status = if answer.overall_code() == Code::OverLimit { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::OK };
-    let mut response = with_body(status, "application/json", json::encode(answer).into());
-    if let Some(seconds) = response::retry_after(answer) {
-        response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
-    }
-    response
-}
-
-/// The text can quote the caller's, so browsers are told not to guess another type.
-fn text(status: StatusCode, body: impl Into<Bytes>) -> Response {
-    let mut response = with_body(status, "text/plain; charset=utf-8", body.into());
-    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
-}
-
-fn with_body(status: StatusCode, content_type: &'static str, body: Bytes) -> Response {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
 }

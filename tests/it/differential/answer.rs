@@ -46,6 +46,9 @@ pub async fn ask(client: &Client, call: &Request, codes_only: bool) -> String {
         assert!(resets.any(|it| it.seconds.abs_diff(reset) <= 1 + (during.end() - sent) as u64), "{response:?}");
         write!(line, " [{} {}]", headers[0].value, headers[1].value).unwrap();
     }
+    // Only we say who refused.
+    let added = response.dynamic_metadata.take().into_iter().flat_map(|it| it.fields.into_keys());
+    assert!(added.eq((overall == OVER).then(|| "refused_by".to_owned())));
     (response.overall_code, response.statuses, response.response_headers_to_add) = Default::default();
     assert_eq!(response, RateLimitResponse::default(), "the line leaves something out");
     line

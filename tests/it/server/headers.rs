@@ -1,7 +1,7 @@
 //! The headers that a client behind Envoy gets.
 
 use super::BUCKETS;
-use crate::support::{Envoy, Server};
+use crate::support::{Envoy, Server, get, post};
 
 /// Buckets, so that no test meets a window's edge.
 const PLANS: &str = "
@@ -68,4 +68,67 @@ async fn a_shadow_rule_beside_an_enforced_one_is_not_in_the_headers() {
         assert_eq!(reply.header("x-ratelimit-remaining"), Some(&*remaining));
         assert_eq!([reply.header("ratelimit-limit"), reply.header("ratelimit-remaining")], [Some("1"); 2]);
     }
+}
+
+#[tokio::test]
+async fn the_ietf_headers_have_every_enforced_limit() {
+    let (_server, envoy) = plans_behind_envoy(&[("RATELIMIT_HEADERS", "ietf")]).await;
+    let all = [("user", "a"), ("saved", "a"), ("trial", "a")];
+    let policy = r#""burst";q=2;w=86400, "50-per-10-days";q=50;w=864000, "monthly";q=1000;w=2592000, "5-per-year";q=5;w=31536000"#;
+    let first = envoy.get("/", &all).await;
+    let state =
+        r#""burst";r=1;t=43200, "50-per-10-days";r=49;t=17280, "monthly";r=999;t=2592, "5-per-year";r=5;t=6307200"#;
+    let names = ["ratelimit-policy", "ratelimit", "retry-after", "ratelimit-limit"];
+    assert_eq!(names.map(|name| first.header(name)), [Some(policy), Some(state), None, None]);
+
+    envoy.get("/", &all).await;
+    let refused = envoy.get("/", &all).await;
+    assert_eq!((refused.status, refused.header("ratelimit-policy")), (429, Some(policy)));
+    let start = format!(r#""burst";r=0;t={}, "50-per-10-days";r=48;"#, refused.header("retry-after").unwrap());
+    assert!(refused.header("ratelimit").unwrap().starts_with(&start), "{refused:?}");
+
+    let banned = envoy.get("/", &[("banned", "a")]).await;
+    assert_eq!(
+        names.map(|name| banned.header(name)),
+        [Some(r#""0-per-hour";q=0;w=3600"#), Some(r#""0-per-hour";r=0"#), None, None]
+    );
+    assert_eq!(envoy.get("/", &[("trial", "a")]).await.header("ratelimit-policy"), None);
+}
+
+#[tokio::test]
+async fn an_ietf_policy_has_a_name_of_its_own_in_ascii_and_the_list_is_bounded() {
+    let rules = r#"{domain: test, descriptors: [{key: a, rate_limit: {requests_per_unit: 9007199254740991, unit: day, name: "é\"\\\r\n"}}]}"#;
+    let server = Server::with_rules(rules).env("RATELIMIT_HEADERS", "IETF").start().await;
+    let policy = async |call: &str| server.client().call(call).await.response_headers_to_add.remove(0).value;
+    let item = |copy| format!("\"%C3%A9%22%5C%0D%0A{copy}\";q=999999999999999;w=86400");
+    assert_eq!(policy("a=1; a=2").await, format!("{}, {}", item(""), item("-2")));
+    assert_eq!(policy(&"a=1;".repeat(1_024)).await.split(", ").count(), 32);
+
+    let shadowed =
+        Server::with_rules(rules).envs(&[("RATELIMIT_HEADERS", "ietf"), ("SHADOW_MODE", "true")]).start().await;
+    assert_eq!(shadowed.client().call("a=1").await.response_headers_to_add, []);
+}
+
+#[tokio::test]
+async fn json_and_check_send_them_as_http_headers() {
+    let variables = [("RATELIMIT_HEADERS", "ietf"), ("LIMIT_RESPONSE_HEADERS_ENABLED", "true")];
+    let server = Server::with_rules(PLANS).envs(&variables).start().await;
+    let call = r#"{"domain": "test", "descriptors": [{"entries": [{"key": "user", "value": "a"}]}]}"#;
+    for (status, remaining) in [(200, "1"), (200, "0"), (429, "0")] {
+        let json = post(&server.http_url("/json"), &[], call).await.unwrap();
+        for reply in [json, get(&server.http_url("/check?domain=test&d=user=b"), &[]).await.unwrap()] {
+            assert_eq!((reply.status, reply.header("ratelimit-remaining")), (status, Some(remaining)));
+            assert!(reply.header("ratelimit").unwrap().starts_with(&format!("\"burst\";r={remaining};")));
+            assert_eq!(reply.headers.get_all("retry-after").iter().count(), usize::from(status == 429));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_limit_on_calls_in_flight_has_no_window() {
+    let rules = "{domain: test, descriptors: [{key: a, rate_limit: {algorithm: in_flight, max: 5}}]}";
+    let variables = [("RATELIMIT_HEADERS", "ietf"), ("LIMIT_PER_UNIT_HEADERS_ENABLED", "true")];
+    let server = Server::with_rules(rules).envs(&variables).start().await;
+    let added = server.client().call("a=1").await.response_headers_to_add;
+    assert_eq!((added.len(), &*added[0].value), (2, r#""5-in-flight";q=5;qu="concurrent-requests""#));
 }

@@ -1,5 +1,6 @@
 //! Writes a response. Fields at their default are left out.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use prost_types::{Struct, value::Kind};
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
@@ -41,6 +42,7 @@ message!(RateLimitResponse, |it| {
     "statuses": set(&it.statuses).map(Json),
     "responseHeadersToAdd": set(&it.response_headers_to_add).map(Json),
     "requestHeadersToAdd": set(&it.request_headers_to_add).map(Json),
+    "rawBody": set(&it.raw_body).map(|body| BASE64_STANDARD.encode(body)),
     "dynamicMetadata": it.dynamic_metadata.as_ref().map(Json),
 });
 

@@ -78,6 +78,7 @@ proptest! {
     #[test]
     fn writes_a_response_as_reflection_does(
         overall_code in 1..3, statuses in vec(statuses(), 0..3), headers in vec((text(), text()), 0..4),
+        body in text(),
     ) {
         let mut headers: Vec<_> = headers.into_iter().map(|(key, value)| HeaderValue { key, value }).collect();
         let response = RateLimitResponse {
@@ -85,6 +86,7 @@ proptest! {
             statuses,
             request_headers_to_add: headers.split_off(headers.len() / 2),
             response_headers_to_add: headers,
+            raw_body: body.into(),
             dynamic_metadata: None,
         };
         prop_assert_eq!(encode(&response), serde_json::to_vec(&reflected("RateLimitResponse", &response)).unwrap());
