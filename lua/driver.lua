@@ -92,7 +92,8 @@ local function decide(now, terms, steps, count, counters, out)
     if not alone then
       if t.inherit and i > first then
         local before = steps[o - 3] * 4
-        if t.inherit == 1 and a + b == 0 or t.inherit == 2 and counters[before - 2] == t.finish then
+        local is_behind = t.inherit == 2 and counters[before - 2] == t.finish and counters[before - 1] > b
+        if is_behind or t.inherit == 1 and a + b == 0 then
           a, b, c = counters[before - 2], counters[before - 1], counters[before]
         end
       end

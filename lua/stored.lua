@@ -4,7 +4,7 @@
 local token_bucket = require("token_bucket")
 
 local max = math.max
-local READ, WINDOW, SLIDING = 0, 1, 2
+local READ, WINDOW, SLIDING, BUCKET = 0, 1, 2, 3
 
 ---@param term Term
 ---@param now number
@@ -53,14 +53,16 @@ return function(term, now, kind, _, a, b, c)
   if kind == READ or term.after <= now then
     return true, b, a, c
   end
-  local new_a, new_b, new_c
+  local new_a, new_b, new_c = a, b, c
   local expires = term.after
   if kind == WINDOW or kind == SLIDING then
     new_a, new_b, new_c = merge_windows(term, now, kind == SLIDING, a, b, c)
     expires = new_a > term.receipt and new_a + 2 * term.period or expires
-  else
+  elseif kind == BUCKET then
     new_a, new_b, new_c = merge_buckets(term, now, a, b, c)
     expires = a > 0 and term.rate == 0 and max(expires, new_a + 2 * term.period) or expires
+  elseif term.receipt > a then
+    new_a, new_b, new_c = term.receipt, term.max_wait, term.start
   end
   if new_a == a and new_b == b and new_c == c then
     return true, b, a, c

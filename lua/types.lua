@@ -8,7 +8,7 @@
 ---@field keep integer What becomes of the cost if the call is refused: 0 given back, 1 kept, 2 kept if it closes a window.
 ---@field veto boolean If the cost does not fit, the call is refused.
 ---@field trial boolean Nothing is charged, even if it fits.
----@field inherit integer|false It starts from the counter of the step before: 1 if it is new, 2 if that is in this window.
+---@field inherit integer|false It copies the previous step's counter: 1 if it is new, 2 if that has used more in this window.
 ---@field last boolean The call ends with this step.
 ---@field cost number 0 only looks. Below 0, it is given back.
 ---@field receipt number Above 0: the cost is an earlier one, and is charged or given back only as far as it still weighs.

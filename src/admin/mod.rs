@@ -1,6 +1,6 @@
 //! The admin port: the dashboard, its JSON API, and envoyproxy/ratelimit's `/rlconfig` and `/stats`.
 //!
-//! All of it runs on the control thread. No handler reads a request's body. `guard` decides who may ask what,
+//! All of it runs on the control thread. Only an import has a body. `guard` decides who may ask what,
 //! and `budget` how much.
 
 pub mod adjustments;
@@ -9,6 +9,7 @@ mod busiest;
 pub mod counters;
 mod dumps;
 mod guard;
+pub mod moving;
 mod pages;
 mod refused;
 mod request;
@@ -43,6 +44,8 @@ pub fn router(
         .route("/api/refused", get(refused::list))
         .route("/api/counters", get(counters::list))
         .route("/api/counter", get(counters::get).delete(counters::reset))
+        .route("/api/export", get(moving::export))
+        .route("/api/import", post(moving::import))
         .route("/api/adjustments", get(adjustments::list))
         .route("/api/adjustment", delete(adjustments::delete))
         .route("/api/override", put(adjustments::set_override).delete(adjustments::delete_override))

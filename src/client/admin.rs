@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use http::{Method, Request, StatusCode, header};
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::{client::legacy, rt::TokioExecutor};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::time::timeout;
 use url::Url;
 
@@ -48,6 +48,20 @@ impl Client {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, query: &[(&str, &str)]) -> Result<T> {
+        self.exchange(method, path, query, None).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        self.exchange(Method::POST, path, &[], Some(serde_json::to_vec(body)?)).await
+    }
+
+    async fn exchange<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        query: &[(&str, &str)],
+        json: Option<Vec<u8>>,
+    ) -> Result<T> {
         let mut url = self.server.clone();
         url.set_path(&format!("{}{path}", self.server.path().trim_end_matches('/')));
         url.query_pairs_mut().clear().extend_pairs(query);
@@ -55,8 +69,12 @@ impl Client {
         if let Some(token) = &self.token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }
+        if json.is_some() {
+            request = request.header(header::CONTENT_TYPE, "application/json");
+        }
         let server = self.server.origin().ascii_serialization();
-        let request = request.body(Empty::<Bytes>::new()).context("cannot write the request")?;
+        let request =
+            request.body(Full::<Bytes>::from(json.unwrap_or_default())).context("cannot write the request")?;
         let exchange = async {
             let response = legacy::Client::builder(TokioExecutor::new()).build_http().request(request).await;
             let response = response.with_context(|| format!("no admin port (DEBUG_PORT) answers at {server}"))?;

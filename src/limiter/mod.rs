@@ -40,7 +40,7 @@ pub use self::{
     answer::{Answer, Error, Hold, MAX_DESCRIPTORS, Reading, Status},
     caller::{Caller, timeout_for},
     global::Global,
-    inspect::{CounterPage, CounterState, Ended, Filter, KeyReset, MAX_SCAN, Target, explain},
+    inspect::{CounterPage, CounterState, Ended, Filter, KeyReset, MAX_SCAN, PortableCounter, Target, explain},
     options::Options,
     quota::Backend,
     state_file::StateFile,

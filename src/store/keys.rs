@@ -31,6 +31,26 @@ pub enum Part<T> {
     Hashed(T),
 }
 
+impl Part<Bytes> {
+    pub fn as_slice(&self) -> Part<&[u8]> {
+        match self {
+            Self::Value(value) => Part::Value(value),
+            Self::Group(group) => Part::Group(group),
+            Self::Hashed(hash) => Part::Hashed(hash),
+        }
+    }
+}
+
+impl<T> Part<T> {
+    fn marked(self) -> (u8, T) {
+        match self {
+            Self::Value(value) => (b'=', value),
+            Self::Group(group) => (b'~', group),
+            Self::Hashed(hash) => (b'#', hash),
+        }
+    }
+}
+
 /// A domain and entries: the start of the keys of one descriptor's counters.
 #[derive(Debug, Default)]
 pub struct Stem {
@@ -63,11 +83,7 @@ impl Stem {
             text.push(b',');
         }
         escape(key, IN_NAME, text);
-        let (mark, value) = match part {
-            Part::Value(value) => (b'=', value),
-            Part::Group(group) => (b'~', group),
-            Part::Hashed(hash) => (b'#', hash),
-        };
+        let (mark, value) = part.marked();
         if value.len() > MAX_VALUE || (is_secret && mark == b'~') {
             push_hash(Sha256::new().chain_update([mark]).chain_update(value), text);
         } else if is_secret && mark == b'=' {
@@ -194,10 +210,30 @@ impl KeySpace {
         key.into()
     }
 
+    /// One of our keys without its prefix and tag.
+    pub fn bare<'k>(&self, key: &'k [u8]) -> Option<&'k str> {
+        Some(str::from_utf8(key).ok()?.strip_prefix(&self.prefix)?.strip_prefix('{')?.split_once('}')?.1)
+    }
+
     /// Takes one of our keys apart. Any other gives `None`.
     pub fn parse(&self, key: &[u8]) -> Option<Parsed> {
-        let (_, rest) = str::from_utf8(key).ok()?.strip_prefix(&self.prefix)?.strip_prefix('{')?.split_once('}')?;
-        let (domain, rest) = rest.split_once(':')?;
+        Parsed::from_text(self.bare(key)?)
+    }
+}
+
+impl Parsed {
+    /// As [`KeySpace::bare`] has it, but a long value stays whole.
+    pub fn text(&self) -> String {
+        let entries = self.entries.iter().map(|(key, part)| {
+            let (mark, value) = part.as_slice().marked();
+            format!("{}{}{}", percent_encode(key, IN_NAME), char::from(mark), percent_encode(value, IN_VALUE))
+        });
+        let (domain, entries) = (percent_encode(&self.domain, IN_NAME), entries.collect::<Vec<_>>().join(","));
+        format!("{domain}:{entries}:{}", String::from_utf8_lossy(&self.identity))
+    }
+
+    pub fn from_text(text: &str) -> Option<Self> {
+        let (domain, rest) = text.split_once(':')?;
         let (entries, identity) = rest.rsplit_once(':')?;
         let decode = |text: &str| Bytes::from_iter(percent_decode(text.as_bytes()));
         let entries = entries.split_terminator(',').map(|entry| {
@@ -209,7 +245,7 @@ impl KeySpace {
             };
             Some((decode(key), part(decode(&rest[1..]))))
         });
-        Some(Parsed { domain: decode(domain), entries: entries.collect::<Option<_>>()?, identity: identity.into() })
+        Some(Self { domain: decode(domain), entries: entries.collect::<Option<_>>()?, identity: identity.into() })
     }
 }
 

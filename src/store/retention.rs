@@ -1,9 +1,8 @@
 //! `retain`: what a fixed window has used stays readable after its end.
 //!
 //! A counter's key serves one window after another, so each window gets a *record* under a key of its own. Whatever
-//! changes the counter is done to the record just before, in the same script, starting from the counter's numbers. The
-//! record is thus a copy, which catches up on what was counted without it. Where one script cannot reach both keys, it
-//! counts by itself.
+//! changes the counter is done to the record just before, in the same script, after it has caught up on whatever
+//! was counted without it. Where one script cannot reach both keys, it counts by itself.
 //!
 //! A key in the reference's format already names its window, and is only kept for longer.
 

@@ -31,8 +31,10 @@ pub(super) fn step(Op { counter, action, .. }: &Op) -> Step {
     Step { key: counter.key.clone(), term, holder: 0 }
 }
 
+/// How to merge, as the script numbers it. Of two sets of marks, or two penalties, the later stays.
 fn kind(counter: &Counter) -> u64 {
     match counter.limit.algorithm {
+        _ if counter.format == Format::Marks => 4,
         algorithm if algorithm.is_bucket() => 3,
         Algorithm::SlidingWindow => 2,
         _ => 1,

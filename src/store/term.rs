@@ -18,7 +18,7 @@ pub struct Term {
     pub last: bool,
     pub encoding: Encoding,
     pub script: u8,
-    /// It starts from the counter of the step before, if that is in the current window.
+    /// It starts from the counter of the step before, if that has used more in the current window.
     pub follow: bool,
     keep: Keep,
     veto: bool,

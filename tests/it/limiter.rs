@@ -19,6 +19,7 @@ mod excess;
 mod in_flight;
 mod inspection;
 mod model;
+mod moving;
 mod overrides;
 mod prices;
 mod properties;
@@ -54,6 +55,7 @@ async fn suite(topology: Option<Topology>) {
         in_flight::CASES,
         reservations::CASES,
         ticket_model::CASES,
+        moving::CASES,
     ]
     .concat()
     {

@@ -1,5 +1,6 @@
 //! Reports of usage, the state file, moving counters, and running beside the last release.
 
+mod moving;
 mod release;
 mod reports;
 mod state_file;

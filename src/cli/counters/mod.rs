@@ -1,6 +1,8 @@
 //! `counters`: reads and resets counters through a running server's admin port, so it works on every store.
 
+mod export_file;
 mod list;
+mod moving;
 mod options;
 mod table;
 
@@ -38,6 +40,10 @@ enum Action {
     Reset(Reset),
     /// Let a descriptor use more in its current window, also beyond its limit
     Credit(adjustments::Credit),
+    /// Write all counters, overrides, credits and blocks to a file
+    Export(moving::Export),
+    /// Take in an export. It never lowers a count, and to repeat it changes nothing
+    Import(moving::Import),
 }
 
 #[derive(clap::Args)]
@@ -72,6 +78,8 @@ pub fn run(args: Args) -> Result<Outcome> {
             Action::List(args) => list::run(&client, &args).await,
             Action::Get(args) => get(&client, &args).await,
             Action::Credit(args) => adjustments::credit(&client, args).await,
+            Action::Export(args) => moving::export(&client, &args).await,
+            Action::Import(args) => moving::import(&client, &args).await,
             Action::Reset(args) => reset(&client, args).await,
         }
     })

@@ -12,7 +12,7 @@ use super::{
     found::{CounterState, Found},
 };
 use crate::{
-    limit::{Micros, SECOND},
+    limit::{Micros, SECOND, Window},
     store::{self, Action, Counter, Op, Outcome},
 };
 
@@ -42,11 +42,22 @@ impl Ended {
     }
 }
 
+/// A key does not have the date of `window_from`, but one of its window's edges is on that day of the month.
+fn fit(mut found: Found<'_>, (start, end): (Micros, Micros)) -> Found<'_> {
+    let window = &mut found.counter.limit.window;
+    let fits = |window: &Window| window.bounds(start).start == start && window.bounds(start).end == end;
+    let from = |edge: Micros| window.counted_from((edge / SECOND).to_string().as_bytes()).filter(fits);
+    if let Some(own) = (!fits(window)).then(|| from(start).or_else(|| from(end))).flatten() {
+        *window = own;
+    }
+    found
+}
+
 impl<'r> Record<'r> {
     /// `None` if it is not a record's key.
     pub fn of_key(finder: &Finder<'r>, key: &Bytes) -> Option<Self> {
         let (found, window) = match store::parse_record_key(key) {
-            Some((counter, window)) if let Some(found) = finder.of_key(&counter) => (found, window),
+            Some((counter, window)) if let Some(found) = finder.of_key(&counter) => (fit(found, window), window),
             _ => {
                 let start: u32 = str::from_utf8(key.rsplit(|byte| *byte == b'_').next()?).ok()?.parse().ok()?;
                 let found = finder.of_reference_key(key, Micros::from(start) * SECOND)?;

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 use foldhash::HashMap;
 
-use super::found::{Found, network, stand_in};
+use super::found::{Found, descriptor_of};
 use crate::{
     call::{Call, Descriptor, Entry},
     limit::{Limit, MAX_LIMIT, Micros},
@@ -23,10 +23,10 @@ use crate::{
 type Shapes<'r> = HashMap<(&'r [u8], Vec<&'r [u8]>), Vec<&'r Rule>>;
 
 pub struct Finder<'r> {
-    rules: &'r Rules,
-    options: &'r Options,
-    keys: &'r KeySpace,
-    now: Micros,
+    pub rules: &'r Rules,
+    pub options: &'r Options,
+    pub keys: &'r KeySpace,
+    pub now: Micros,
     /// Made only if a key turns up that needs it.
     shapes: OnceLock<Shapes<'r>>,
 }
@@ -60,13 +60,8 @@ impl<'r> Finder<'r> {
         let Some(Parsed { domain, entries, identity }) = self.keys.parse(key) else {
             return self.of_reference_key(key, self.now);
         };
+        let descriptor = descriptor_of(&entries);
         let (names, parts): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
-        let entries = names.iter().zip(&parts).map(|(name, part)| match part {
-            // A network's first address leads to its counter, so it is what an operator can ask for next.
-            Part::Group(group) if let Some(network) = network(group) => Entry::new(name, network.addr().to_string()),
-            part => Entry { key: name.clone(), value: stand_in(part) },
-        });
-        let descriptor = Descriptor { entries: entries.collect(), ..Descriptor::default() };
         if let Some(found) = self.with_key(&domain, &descriptor, key, self.now) {
             return Some(found);
         }

@@ -121,6 +121,16 @@ impl Found<'_> {
     }
 }
 
+/// The descriptor that a key's entries stand for.
+pub fn descriptor_of(entries: &[(Bytes, Part<Bytes>)]) -> Descriptor {
+    let entries = entries.iter().map(|(name, part)| match part {
+        // A network's first address leads to its counter, so it is what an operator can ask for next.
+        Part::Group(group) if let Some(network) = network(group) => Entry::new(name, network.addr().to_string()),
+        part => Entry { key: name.clone(), value: stand_in(part) },
+    });
+    Descriptor { entries: entries.collect(), ..Descriptor::default() }
+}
+
 /// What takes the place of a value when only the key is known.
 pub fn stand_in(part: &Part<Bytes>) -> Bytes {
     match part {

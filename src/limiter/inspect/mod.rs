@@ -6,6 +6,9 @@ mod explain;
 mod finder;
 mod found;
 mod held;
+mod moving;
+mod placing;
+mod portable;
 mod search;
 
 use std::ops::ControlFlow;
@@ -13,7 +16,9 @@ use std::ops::ControlFlow;
 use bytes::Bytes;
 use tokio::sync::Mutex;
 
-pub use self::{adjust::Target, ended::Ended, explain::explain, found::CounterState, search::Filter};
+pub use self::{
+    adjust::Target, ended::Ended, explain::explain, found::CounterState, portable::PortableCounter, search::Filter,
+};
 use self::{ended::Record, finder::Finder, found::Found};
 use super::{Error, Limiter};
 use crate::{

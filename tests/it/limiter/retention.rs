@@ -72,6 +72,20 @@ cases! {
         assert!(used(&rig, "user=a", on("2027-03-01")).await.is_empty());
     }
 
+    async fn the_previous_window_is_each_callers_own(backend) {
+        let limit = "requests_per_unit: 9, unit: month, window_from: since, retain: 90d";
+        let rig = backend.start(&format!("[{{key: user, descriptors: [{{key: since, rate_limit: {{{limit}}}}}]}}]")).await;
+        for (time, calls) in [("2027-02-10T00:00Z", 1), ("2027-03-10T00:00Z", 2)] {
+            rig.set_time(time);
+            rig.passes("user=a,since=2026-01-31; user=b,since=2026-01-15", calls).await;
+        }
+        rig.set_time("2027-03-30T00:00Z");
+        assert_eq!(records(&rig, Ended::Previous).await, ["user=a,since= 1", "user=b,since= 2"]);
+        assert_eq!(used(&rig, "user=a,since=2026-01-31", Ended::Previous).await, [1]);
+        rig.set_time("2027-03-31T00:00Z");
+        assert_eq!(records(&rig, Ended::Previous).await, ["user=a,since= 2", "user=b,since= 2"]);
+    }
+
     async fn a_late_write_counts_in_its_own_window(backend) {
         let rig = backend.start(&user_rule(DAILY)).await;
         assert_eq!(rig.passes("user=a", 3).await, 3);
