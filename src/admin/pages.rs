@@ -20,7 +20,7 @@ const FILES: &[(&str, &str, &str)] = files! {
     "text/javascript; charset=utf-8":
         "js/api.js", "js/chart.js", "js/counters.js", "js/descriptor.js", "js/dom.js", "js/explain.js", "js/feed.js",
         "js/format.js", "js/history.js", "js/main.js", "js/notices.js", "js/overview.js", "js/refused.js", "js/reset.js",
-        "js/route.js", "js/rules.js";
+        "js/route.js", "js/rules.js", "js/top.js";
 };
 
 const INDEX: &str = "\
@@ -31,8 +31,10 @@ const INDEX: &str = "\
 /api/refused?contains=&limit=: the descriptors that this replica refuses most
 /api/rules?search=&domain=&path=&offset=&limit=: the rules in force, and how the last load went
 /api/explain?domain=&descriptor=: the rule, limits and keys of each descriptor
-/api/counters?domain=&contains=&cursor=&limit=: the counters in use
-/api/counter?domain=&descriptor=&override=: a descriptor's counters; DELETE resets them
+/api/counters?domain=&contains=&name=&window=&top=&cursor=&limit=: the counters in use, or an ended window's
+/api/counter?domain=&descriptor=&override=&name=&window=: a descriptor's counters; DELETE resets them
+/api/export?cursor=: a part of all counters, overrides, credits and blocks
+/api/import: POST takes in such a part
 /api/adjustments?domain=&kind=&contains=&cursor=&limit=: the overrides, credits and blocks in force
 /api/override?domain=&descriptor=&name=&to=&times=&for=&until=&forever=&reason=: PUT sets one, and DELETE ends it
 /api/block?domain=&descriptor=&for=&until=&forever=&reason=: PUT blocks, and DELETE unblocks

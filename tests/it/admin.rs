@@ -7,6 +7,7 @@ mod dashboard;
 mod freshness;
 mod guards;
 mod keys;
+mod reports;
 mod secrets;
 
 use std::time::Duration;

@@ -5,8 +5,9 @@ import { describe, request } from "./api.js";
 import { origin, readable, subject } from "./descriptor.js";
 import { LiveRows, button, byId, fill, html, showTable, typed } from "./dom.js";
 import { Feed } from "./feed.js";
-import { NOTHING, count, duration, plural } from "./format.js";
+import { NOTHING, count, duration, plural, time } from "./format.js";
 import { confirmReset, report } from "./reset.js";
+import { requestTop } from "./top.js";
 import { current, fillForm, link, submitTo } from "./route.js";
 
 const PAGE = 50;
@@ -33,7 +34,9 @@ export function showCounters(query) {
   const field = typed("lookup-descriptor", HTMLInputElement);
   field.value = readable(field.value);
   const under = query.has("override") ? `, under an override of ${query.get("override")}` : "";
-  fill(byId("counters-title"), isLookup ? `Counters of this descriptor${under}` : "Counters in use");
+  const listed = query.has("top") ? "Counters that have used most" : "Counters in use";
+  const when = query.has("window") ? ", in an ended window" : "";
+  fill(byId("counters-title"), `${isLookup ? `Counters of this descriptor${under}` : listed}${when}`);
   report("");
   return load(query);
 }
@@ -43,16 +46,17 @@ export function showCounters(query) {
  * @param {string} [cursor] Adds the page that starts here to those shown, which are then no longer followed.
  */
 function load(query, cursor = "") {
-  const [domain, descriptor, override, contains] = ["domain", "descriptor", "override", "contains"].map(
-    (name) => query.get(name) ?? "",
-  );
-  const ask = () => descriptor
-    ? request("counter", { domain, descriptor, override })
-    : request("counters", { domain, contains, cursor, limit: String(PAGE) });
+  const names = ["domain", "descriptor", "override", "contains", "name", "window", "top"];
+  const [domain, descriptor, override, contains, name, window, top] = names.map((it) => query.get(it) ?? "");
+  const ask = () => {
+    if (descriptor) return request("counter", { domain, descriptor, override, window });
+    const filter = { domain, contains, name, window };
+    return top ? requestTop(filter, top) : request("counters", { ...filter, cursor, limit: String(PAGE) });
+  };
   /** @param {Counters} page */
   const show = (page) => {
     if (!cursor) shown.clear();
-    const counters = page.counters.toSorted((a, b) => fullness(b) - fullness(a));
+    const counters = top ? page.counters : page.counters.toSorted((a, b) => fullness(b) - fullness(a));
     for (const counter of counters) shown.set(counter.key, counter);
     next = page.next;
     byId("counters-scope").hidden = false;
@@ -68,7 +72,7 @@ function load(query, cursor = "") {
     showTable("counters", ...describe(error));
   };
   rows.release();
-  return feed.follow(ask, show, fail, !cursor);
+  return feed.follow(ask, show, fail, !cursor && !top && !window);
 }
 
 /**
@@ -76,6 +80,7 @@ function load(query, cursor = "") {
  * @param {string} descriptor
  */
 function whyNone(domain, descriptor) {
+  if (current().query.has("window") && !next) return "Nothing is on record. Only a limit with retain keeps its windows.";
   if (!descriptor) return next ? "None among the keys seen so far." : "None are in use.";
   if (descriptor.includes("=sha256")) return "No counter in use has this fingerprint.";
   const why = html("a", { href: link("explain", { domain, descriptors: descriptor }) }, "Explain why");
@@ -105,19 +110,20 @@ function nameCell(counter) {
 
 /** @param {Counter} counter */
 function figures(counter) {
-  const { key, descriptor, limit, used, remaining, reset_seconds } = counter;
+  const { key, descriptor, limit, used, remaining, reset_seconds, window } = counter;
   const share = fullness(counter);
   const meter = html("span", { class: `meter ${share === 1 ? "bad" : share >= 0.8 ? "warn" : ""}` });
   meter.style.setProperty("--share", `${share * 100}%`);
   const reset = button("Reset", () => confirmReset(shown.get(key) ?? counter, showReset));
   reset.ariaLabel = `Reset ${readable(descriptor)}`;
   const wait = reset_seconds && used !== 0 ? duration(reset_seconds) : NOTHING;
+  const period = window ? html("div", {}, `${time(window.start)} to ${time(window.end)}`) : "";
   return [
-    html("td", {}, limit?.text ?? "Not from a rule in force", limit && meter),
+    html("td", {}, limit?.text ?? "Not from a rule in force", limit && !window && meter, period),
     html("td", { class: "number", "data-label": "Used" }, count(used)),
     html("td", { class: remaining === 0 ? "number refused" : "number", "data-label": "Remaining" }, count(remaining)),
     html("td", { class: "number", "data-label": "Reset in" }, wait),
-    html("td", {}, used !== 0 && reset),
+    html("td", {}, used !== 0 && !window && reset),
   ];
 }
 

@@ -34,7 +34,7 @@ export function current() {
 
 /** @param {HTMLFormElement} form */
 function fields(form) {
-  return [...form.querySelectorAll("input"), ...form.querySelectorAll("textarea")];
+  return [...form.querySelectorAll("input"), ...form.querySelectorAll("textarea"), ...form.querySelectorAll("select")];
 }
 
 /**
@@ -54,5 +54,5 @@ export function submitTo(form, view) {
  * @param {URLSearchParams} query
  */
 export function fillForm(form, query) {
-  for (const field of fields(form)) field.value = query.get(field.name) ?? field.defaultValue;
+  for (const field of fields(form)) field.value = query.get(field.name) ?? ("defaultValue" in field ? field.defaultValue : "");
 }

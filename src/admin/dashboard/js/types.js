@@ -102,6 +102,7 @@
  * @property {number | null} used
  * @property {number | null} remaining
  * @property {number | null} reset_seconds
+ * @property {{start: string, end: string}} [window] Only if it has ended.
  */
 
 /** @typedef {{shared: boolean, counters: Counter[], next?: string, still_spent?: Counter[]}} Counters */
