@@ -21,6 +21,15 @@ pub enum Item {
     Adjustment(Adjustment),
 }
 
+impl Item {
+    /// Its line up to the checksum.
+    fn text(&self) -> serde_json::Result<String> {
+        let mut text = serde_json::to_string(self)?;
+        text.pop();
+        Ok(text)
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Line {
@@ -54,8 +63,7 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn write(&mut self, item: &Item) -> io::Result<()> {
-        let mut text = serde_json::to_string(item)?;
-        text.pop();
+        let text = item.text()?;
         self.items += 1;
         writeln!(self.out, "{text}{BEFORE_CRC}{}}}", crc(text.as_bytes()))
     }
@@ -101,19 +109,25 @@ impl<'a> Reader<'a> {
             // Its own position counts lines from this one.
             anyhow!("{}", error.to_string().replace("at line 1 column", "at column"))
         })?;
-        let covered = memchr::memmem::rfind(&self.line, BEFORE_CRC.as_bytes()).map(|end| crc(&self.line[..end]));
+        let item = match (line.counter, line.adjustment, line.end) {
+            (Some(counter), None, None) => Item::Counter(counter),
+            (None, Some(adjustment), None) => Item::Adjustment(adjustment),
+            (None, None, Some(items)) if items == self.items => return Ok(None),
+            (None, None, Some(items)) => bail!("the export had {items} items, but the file has {}", self.items),
+            _ => bail!("it must have one of \"counter\", \"adjustment\" and \"end\""),
+        };
+        // A tool such as jq may have spelt the same item differently.
+        let as_written = memchr::memmem::rfind(&self.line, BEFORE_CRC.as_bytes()).map(|end| crc(&self.line[..end]));
         ensure!(
-            line.crc.is_none() || line.crc == covered,
+            line.crc.is_none() || line.crc == as_written || line.crc == Some(crc(item.text()?.as_bytes())),
             "it is damaged. If you changed it on purpose, take out its \"crc\""
         );
-        match (line.counter, line.adjustment, line.end) {
-            (Some(counter), None, None) => counter.check().map(|()| Some(Item::Counter(counter))),
-            (None, Some(adjustment), None) => adjustment.id().map(|_| Some(Item::Adjustment(adjustment))),
-            (None, None, Some(items)) if items == self.items => Ok(None),
-            (None, None, Some(items)) => Err(format!("the export had {items} items, but the file has {}", self.items)),
-            _ => Err("it must have one of \"counter\", \"adjustment\" and \"end\"".into()),
+        match &item {
+            Item::Counter(counter) => counter.check(),
+            Item::Adjustment(adjustment) => adjustment.id().map(drop),
         }
-        .map_err(anyhow::Error::msg)
+        .map_err(anyhow::Error::msg)?;
+        Ok(Some(item))
     }
 
     /// Reads the next line that is not blank, if there is one.

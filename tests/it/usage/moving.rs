@@ -76,7 +76,9 @@ async fn the_format_does_not_change_and_survives_an_editor() {
     let file = folder.path().join("export");
     let windows = format!("\u{feff}{}", HELD.replace('\n', " \r\n\r\n"));
     let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for bytes in [HELD.as_bytes().to_vec(), HELD.trim_end().into(), windows.into_bytes(), utf16] {
+    let sorted = HELD.lines().map(|line| format!("{:#}", line.parse::<serde_json::Value>().unwrap()).replace('\n', ""));
+    let sorted = Vec::from_iter(sorted).join("\n");
+    for bytes in [HELD.as_bytes().to_vec(), sorted.into_bytes(), windows.into_bytes(), utf16] {
         let server = Server::with_rules(CENTURY).start().await;
         fs::write(&file, bytes).unwrap();
         let mut piped = command(&format!("counters import - -s {}", server.admin_url("")));
