@@ -48,6 +48,7 @@ pub struct Counter {
     pub shared_by: Vec<String>,
     pub rule: Option<String>,
     pub limit: Option<LimitView>,
+    pub name: Option<String>,
     pub used: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held: Option<u64>,
@@ -88,6 +89,7 @@ impl From<CounterState> for Counter {
             shared_by: state.shared_by.into_iter().map(entry_text).collect(),
             rule: state.rule,
             limit: state.limit.as_ref().map(LimitView::from),
+            name: state.name,
             used: state.used,
             held: state.held,
             remaining: state.remaining,
@@ -118,7 +120,7 @@ pub(super) async fn get(admin: State, uri: Uri) -> Result<Json<Counters>, Error>
         Some(ended) => admin.limiter.ended(&domain, &descriptor, ended).await?,
     };
     if let Some(name) = parameters.optional("name")? {
-        states.retain(|state| state.limit.as_ref().is_some_and(|limit| limit.name.as_deref() == Some(name)));
+        states.retain(|state| state.name.as_deref() == Some(name));
     }
     Ok(answer(&admin, states, None))
 }

@@ -36,7 +36,11 @@ fn row(counter: &Counter) -> [String; 8] {
         or_dash(counter.held.map(|held| held.to_string())),
         first,
         second,
-        counter.limit.as_ref().map_or("not from a rule in force".into(), |limit| limit.text.clone()),
+        match (&counter.limit, &counter.name) {
+            (Some(limit), _) => limit.text.clone(),
+            (None, Some(name)) => format!("named {name}, in several rules"),
+            (None, None) => "not from a rule in force".into(),
+        },
         counter.key.clone(),
     ]
 }
@@ -49,11 +53,11 @@ pub fn csv(counters: &[Counter]) -> Result<String> {
         value.map(|value| value.to_string()).unwrap_or_default()
     }
     let mut rows = csv::Writer::from_writer(Vec::new());
-    for Counter { domain, descriptor, limit, used, remaining, reset_seconds, window, key, .. } in counters {
+    for Counter { domain, descriptor, name, limit, used, remaining, reset_seconds, window, key, .. } in counters {
         rows.write_record([
             inert(domain),
             inert(descriptor),
-            plain(limit.as_ref().and_then(|limit| limit.name.as_deref()).map(inert)),
+            plain(name.as_deref().map(inert)),
             plain(*used),
             plain(limit.as_ref().map(|limit| limit.burst.unwrap_or(limit.requests_per_unit))),
             plain(*remaining),

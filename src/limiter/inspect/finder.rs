@@ -29,11 +29,13 @@ pub struct Finder<'r> {
     pub now: Micros,
     /// Made only if a key turns up that needs it.
     shapes: OnceLock<Shapes<'r>>,
+    /// Likewise, by the keys of a limit's `count_by`.
+    counted_by: OnceLock<Shapes<'r>>,
 }
 
 impl<'r> Finder<'r> {
     pub fn new(rules: &'r Rules, options: &'r Options, keys: &'r KeySpace, now: Micros) -> Self {
-        Self { rules, options, keys, now, shapes: OnceLock::new() }
+        Self { rules, options, keys, now, shapes: OnceLock::new(), counted_by: OnceLock::new() }
     }
 
     /// For each descriptor of a call, the counters that it would touch. Replaced and lifted limits have none.
@@ -76,9 +78,16 @@ impl<'r> Finder<'r> {
         let most = fitting.clone().map(|rule| exactness(rule)).max();
         let fitting = fitting.filter(|rule| Some(exactness(rule)) == most);
         let limits = fitting.flat_map(|&rule| rule.limits.iter().map(move |limit| (rule, limit)));
+        let limits = limits.filter(|(_, limit)| limit.count_by.is_none()).chain(self.sharing(&shape, &parts));
         let limits: Vec<_> = limits.filter(|(_, limit)| limit.identity() == identity).collect();
         let known = limits.first().filter(|(_, first)| limits.iter().all(|(_, limit)| limit == first));
-        let limit = known.map(|&(_, limit)| limit.clone()).or_else(|| Limit::from_identity(&identity, MAX_LIMIT))?;
+        let limit = known.map(|&(_, limit)| limit.clone()).or_else(|| {
+            // Plans that share a counter differ in size, but a report still goes by their name.
+            let name = limits.first().and_then(|(_, first)| first.name.clone());
+            let name = name.filter(|name| limits.iter().all(|(_, limit)| limit.name.as_ref() == Some(name)));
+            let retain = limits.iter().filter_map(|(_, limit)| limit.retain).max();
+            Some(Limit { name, retain, ..Limit::from_identity(&identity, MAX_LIMIT)? })
+        })?;
         let rule = limits.first().filter(|_| limits.len() == 1).map(|(rule, _)| &self.rules.all()[rule.id]);
         let (counter, limit_is_known) = (Counter::new(key.clone(), limit), known.is_some());
         Some(Found { key: key.clone(), domain: domain.clone(), descriptor, parts, rule, counter, limit_is_known })
@@ -140,6 +149,30 @@ impl<'r> Finder<'r> {
         };
         let entries = descriptor.entries.iter().enumerate();
         entries.map(|(at, entry)| pattern(at).unwrap_or_else(|| Part::Value(entry.value.clone()))).collect()
+    }
+
+    /// The limits whose `count_by` could have made a key with this domain, these keys and these parts.
+    fn sharing(&self, shape: &(&[u8], Vec<&[u8]>), parts: &[Part<Bytes>]) -> Vec<(&'r Rule, &'r Limit)> {
+        let keys_of =
+            |limit: &'r Limit| Some(Vec::from_iter(limit.count_by.as_ref()?.iter().map(|key| key.as_bytes())));
+        let all = self.counted_by.get_or_init(|| {
+            let mut shapes = Shapes::default();
+            for rule in self.rules.all() {
+                for keys in rule.limits.iter().filter_map(keys_of) {
+                    let rules = shapes.entry((rule.domain.as_bytes(), keys)).or_default();
+                    rules.extend(rules.last().is_none_or(|last| last.id != rule.id).then_some(rule));
+                }
+            }
+            shapes
+        });
+        let fits = |rule: &&Rule| {
+            let has =
+                |(key, part)| rule.path.iter().any(|level| level.key.as_bytes() == key && could_match(level, part));
+            shape.1.iter().copied().zip(parts).all(has)
+        };
+        let rules = all.get(shape).into_iter().flatten().map(|rule| &self.rules.all()[rule.id]).filter(fits);
+        let limits = rules.flat_map(|rule| rule.limits.iter().map(move |limit| (rule, limit)));
+        limits.filter(|(_, limit)| keys_of(limit).is_some_and(|keys| keys == shape.1)).collect()
     }
 
     fn shapes(&self) -> &Shapes<'r> {

@@ -29,6 +29,8 @@ pub struct CounterState {
     pub rule: Option<String>,
     /// Absent for a listed counter that no rule accounts for, such as an override's.
     pub limit: Option<Limit>,
+    /// The limit's name, which can be known where its size is not.
+    pub name: Option<String>,
     /// Above the limit if the counter is overdrawn. Absent for a bucket whose limit is not known.
     pub used: Option<u64>,
     /// For `in_flight` and `reserve`: the places or reservations that await a closing call. They are not in `used`.
@@ -111,6 +113,7 @@ impl Found<'_> {
             descriptor: self.shown_descriptor(),
             shared_by: shared.map(|(entry, part)| shown_part(entry, part)).collect(),
             rule: self.rule.map(Rule::path_text),
+            name: limit.name.as_deref().map(String::from),
             limit: is_known.then(|| limit.clone()),
             used: readable.then(|| limit.capacity().saturating_sub_signed(outcome.left)),
             held: None,

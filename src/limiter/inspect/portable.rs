@@ -38,8 +38,6 @@ impl PortableCounter {
 pub struct Name {
     pub counter: Parsed,
     pub kind: Kind,
-    /// A limit with the counter's algorithm and window.
-    pub like: Limit,
 }
 
 /// The things that move with a counter. The rest belongs to calls in flight, and is gone within the hour.
@@ -64,10 +62,11 @@ impl Name {
         Self::new(Parsed::from_text(counter)?, kind)
     }
 
+    /// `None` unless it counts in a window or a bucket.
     pub fn new(counter: Parsed, kind: Kind) -> Option<Self> {
         let like = Limit::from_identity(&counter.identity, MAX_LIMIT)?;
         let counts = matches!(like.algorithm, Algorithm::FixedWindow | Algorithm::SlidingWindow);
-        (counts || like.algorithm.is_bucket()).then_some(Self { counter, kind, like })
+        (counts || like.algorithm.is_bucket()).then_some(Self { counter, kind })
     }
 }
 

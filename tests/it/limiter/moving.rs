@@ -100,6 +100,16 @@ cases! {
         }
     }
 
+    async fn places_stay_behind_and_a_reservation_stays_charged(backend) {
+        let rules = "[{key: job, rate_limit: {algorithm: in_flight, max: 1}}, \
+                      {key: tokens, rate_limit: {requests_per_unit: 100, unit: day, reserve: 30}}]";
+        let (from, to) = two(&backend, "");
+        let (from, to) = (from.start(rules).await, to.start(rules).await);
+        assert_eq!(from.passes("job=a; tokens=a", 2).await, 1);
+        assert_eq!(import(&to, &export(&from).await).await, (1, 0));
+        assert_eq!(to.statuses("job=a; tokens=a").await, "0 40");
+    }
+
     async fn a_rule_becomes_sensitive_and_keeps_its_counts(backend) {
         let rules = |sensitive| format!(
             "[{{key: badge, sensitive: {sensitive}, rate_limit: {{requests_per_unit: 10, unit: day, retain: 9d}}, \

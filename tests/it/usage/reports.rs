@@ -89,6 +89,21 @@ async fn a_records_key_value_and_life_do_not_change() {
 }
 
 #[tokio::test]
+async fn plans_that_share_a_counter_are_reported_by_their_limits_name() {
+    let plan = |plan, size| {
+        let limit = format!("{{name: monthly, requests_per_unit: {size}, unit: month, count_by: [customer]}}");
+        format!("{{key: plan, value: {plan}, descriptors: [{{key: customer, rate_limit: {limit}}}]}}")
+    };
+    let rules = format!("{{domain: test, descriptors: [{}, {}]}}", plan("free", 10), plan("pro", 100));
+    let server = start(Server::with_rules(&rules)).await;
+    for call in ["plan=free,customer=a", "plan=pro,customer=a"] {
+        server.client().passes(call, 2).await;
+    }
+    let csv = counters(&server, "list --name monthly --csv").await.stdout;
+    assert_eq!(rows(&csv)[0][..5], ["test", "customer=a", "monthly", "4", ""]);
+}
+
+#[tokio::test]
 async fn callers_text_stays_text_in_a_spreadsheet() {
     let server = start(Server::with_rules(RULES)).await;
     for descriptor in ["@SUM(A1)=x", "-2+3=x", "+1=\"%3B=cmd()%0A=1"] {

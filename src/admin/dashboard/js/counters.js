@@ -117,9 +117,10 @@ function figures(counter) {
   const reset = button("Reset", () => confirmReset(shown.get(key) ?? counter, showReset));
   reset.ariaLabel = `Reset ${readable(descriptor)}`;
   const wait = reset_seconds && used !== 0 ? duration(reset_seconds) : NOTHING;
+  const unknown = counter.name ? `Named ${counter.name}, in several rules` : "Not from a rule in force";
   const period = window ? html("div", {}, `${time(window.start)} to ${time(window.end)}`) : "";
   return [
-    html("td", {}, limit?.text ?? "Not from a rule in force", limit && !window && meter, period),
+    html("td", {}, limit?.text ?? unknown, limit && !window && meter, period),
     html("td", { class: "number", "data-label": "Used" }, count(used)),
     html("td", { class: remaining === 0 ? "number refused" : "number", "data-label": "Remaining" }, count(remaining)),
     html("td", { class: "number", "data-label": "Reset in" }, wait),

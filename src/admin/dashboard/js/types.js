@@ -99,6 +99,7 @@
  * @property {string[]} shared_by
  * @property {string | null} rule
  * @property {{text: string} | null} limit
+ * @property {string | null} name
  * @property {number | null} used
  * @property {number | null} remaining
  * @property {number | null} reset_seconds
