@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     call::Descriptor,
-    limiter::{AdjustError, Adjustment, Adjustments, Change, Id, Size, Target},
+    limiter::{self, AdjustError, Adjustment, Adjustments, Change, Id, Size, Target},
     mask::Fingerprint,
 };
 
@@ -53,7 +53,9 @@ pub struct View {
 }
 
 impl From<(Id, Adjustment)> for View {
-    fn from((id, Adjustment { change, domain, descriptor, made, until, reason }): (Id, Adjustment)) -> Self {
+    fn from((id, adjustment): (Id, Adjustment)) -> Self {
+        let descriptor = adjustment.shown_descriptor();
+        let Adjustment { change, domain, made, until, reason, .. } = adjustment;
         let (id, kind, text) = (id.to_string(), change.kind().to_owned(), change.to_string());
         let (limit, to, times, amount) = match change {
             Change::Override { limit, size: Size::To(to), .. } => (Some(limit), Some(to), None, None),
@@ -128,6 +130,8 @@ pub(super) async fn credit(admin: State, uri: Uri) -> Answer {
 
 pub(super) async fn block(admin: State, uri: Uri) -> Answer {
     let parameters = Parameters::read(&uri, &["domain", "descriptor", "for", "until", "forever", "reason"])?;
+    // Only the rules can say which values are sensitive.
+    admin.limiter.global().rules().ok_or(limiter::Error::NoRules)?;
     let new = admin.limiter.new_block(parameters.required("domain")?, &parameters.descriptor()?);
     make(&admin, &parameters, Adjustment { until: end(&parameters, admin.limiter.time())?, ..new }).await
 }
@@ -173,7 +177,8 @@ async fn end_all(admin: &State, parameters: &Parameters, ids: Vec<Id>) -> Answer
     Ok(answer(admin, ended, None))
 }
 
-fn log(verb: &str, id: Id, Adjustment { change, domain, descriptor, until, .. }: &Adjustment, reason: &str) {
+fn log(verb: &str, id: Id, adjustment: &Adjustment, reason: &str) {
+    let (Adjustment { change, domain, until, .. }, descriptor) = (adjustment, adjustment.shown_descriptor());
     let until = until.map_or("forever".into(), |until| format!("{until:.0}"));
     let (article, kind) = (if matches!(change, Change::Override { .. }) { "an" } else { "a" }, change.kind());
     let change = change.to_string();

@@ -55,6 +55,8 @@ pub struct Counter {
     pub remaining: Option<u64>,
     /// Rounded up.
     pub reset_seconds: Option<u64>,
+    #[serde(default)]
+    pub in_penalty: bool,
     /// Only for a window that has ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub window: Option<Window>,
@@ -92,6 +94,7 @@ impl From<CounterState> for Counter {
             name: state.name,
             used: state.used,
             held: state.held,
+            in_penalty: state.penalty.is_some(),
             remaining: state.remaining,
             reset_seconds: state.reset.map(|reset| reset.as_secs() + u64::from(reset.subsec_nanos() > 0)),
             window: state.window.map(|(start, end)| Window { start, end }),

@@ -14,6 +14,7 @@ use crate::{
     call::Descriptor,
     client::{Address, Grpc, Protocol, Reply},
     limit::{Keyword, Unit, Window},
+    mask,
     proto::{
         common::{
             RateLimitDescriptor,
@@ -94,12 +95,16 @@ struct Limit {
 pub fn run(args: Args) -> Result<Outcome> {
     let (target, timeout) = (args.remote.target(args.server.clone(), Protocol::Grpc)?, args.remote.timeout);
     let body = Grpc::encode(&args.request(), &mut BytesMut::new());
-    let response: RateLimitResponse = super::block_on(async {
+    let mut response: RateLimitResponse = super::block_on(async {
         let mut client = Grpc::connect(&target).await?;
         let answer = tokio::time::timeout(timeout, client.call(body)).await;
         answer.ok().with_context(|| format!("no answer from {} in {timeout:?}", args.server))?
     })?;
     let reply = Reply::of(&response)?;
+    let before: Vec<_> = response.statuses.drain(..args.looks().min(response.statuses.len())).collect();
+    let shortfalls = args.descriptors.iter().zip(before.iter().zip(&response.statuses));
+    let shortfalls: Vec<_> =
+        shortfalls.filter_map(|(it, (before, after))| shortfall(it, args.refund?, before, after)).collect();
     let report = Report {
         code: response.overall_code().as_str_name(),
         ticket: response.ticket().map(str::to_owned),
@@ -107,6 +112,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         headers: response.response_headers_to_add.into_iter().map(|header| (header.key, header.value)).collect(),
     };
     args.format.print(&report, || text(&report))?;
+    shortfalls.iter().for_each(output::remark);
     if reply == Reply::NotLimited && !args.format.json && args.ticket.is_none() {
         output::remark(format_args!(
             "No limit applied in the domain {:?}. `sluicegate explain` says why.",
@@ -116,7 +122,30 @@ pub fn run(args: Args) -> Result<Outcome> {
     Ok(Outcome::of(reply != Reply::Refused))
 }
 
+/// Says so if a refund gave back less than it asked for.
+fn shortfall(
+    descriptor: &Descriptor,
+    asked: u64,
+    before: &DescriptorStatus,
+    after: &DescriptorStatus,
+) -> Option<String> {
+    let is_comparable = after.current_limit.is_some() && before.current_limit == after.current_limit;
+    let gained = after.limit_remaining.saturating_sub(before.limit_remaining);
+    (is_comparable && after.limit_remaining < u32::MAX && u64::from(gained) < asked).then(|| {
+        format!(
+            "The refund was cut short: {} gained {gained} of {asked}. A refund gives back only what was used, and \
+             pays off a debt first. To go beyond the limit, use `sluicegate counters credit`.",
+            mask::descriptor(descriptor)
+        )
+    })
+}
+
 impl Args {
+    /// Before its refunds, a call reads each counter with a refund of 0, which shows how much they give back.
+    fn looks(&self) -> usize {
+        if self.refund.is_some() { self.descriptors.len() } else { 0 }
+    }
+
     fn request(&self) -> RateLimitRequest {
         let ticket = self.ticket.as_deref().map(Descriptor::of_ticket);
         let descriptors = self.descriptors.iter().chain(&ticket).map(|descriptor| RateLimitDescriptor {
@@ -129,8 +158,9 @@ impl Args {
             hits_addend: self.cost.or(self.refund),
             is_negative_hits: self.refund.is_some(),
         });
+        let looks = descriptors.clone().take(self.looks()).map(|it| RateLimitDescriptor { hits_addend: Some(0), ..it });
         let (domain, hits_addend) = (self.domain.clone().into(), self.hits.unwrap_or_default());
-        RateLimitRequest { domain, descriptors: descriptors.collect(), hits_addend }
+        RateLimitRequest { domain, descriptors: looks.chain(descriptors).collect(), hits_addend }
     }
 }
 

@@ -1,12 +1,14 @@
 //! What a limit is: the vocabulary that rules, the limiter and the stores share.
 
 mod algorithm;
+mod penalty;
 mod percent;
 mod window;
 
 use std::{fmt, sync::Arc};
 
 pub use algorithm::Algorithm;
+pub use penalty::Penalty;
 pub use percent::Percent;
 pub use window::{Bounds, Micros, SECOND, Unit, Window, Zone};
 
@@ -98,6 +100,9 @@ pub struct Limit {
     pub retain: Option<Micros>,
     /// The key of the entry whose date the windows start from.
     pub window_from: Option<Arc<str>>,
+    pub penalty: Option<Arc<Penalty>>,
+    /// The shares of a window at which a counter is reported, in rising order.
+    pub notify_at: Option<Arc<[Percent]>>,
     /// Shown to the caller, and what other rules' `replaces` refer to.
     pub name: Option<Arc<str>>,
 }
@@ -120,6 +125,8 @@ impl Limit {
             tolerance: Percent::default(),
             retain: None,
             window_from: None,
+            penalty: None,
+            notify_at: None,
             name: None,
         }
     }

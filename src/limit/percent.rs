@@ -18,6 +18,11 @@ impl Percent {
         (u128::from(amount) * u128::from(self.0) / u128::from(WHOLE)) as u64
     }
 
+    /// Whether `part` is at least this share of `whole`.
+    pub fn is_reached(self, part: u64, whole: u64) -> bool {
+        u128::from(part) * u128::from(WHOLE) >= u128::from(whole) * u128::from(self.0)
+    }
+
     /// The least amount of which this share is 1.
     pub fn least_whole(self) -> u64 {
         WHOLE.div_ceil(self.0.max(1)).into()

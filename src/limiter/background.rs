@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use tokio::time::{self, Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::Global;
+use super::{Global, notices};
 use crate::{
     limit::Micros,
     store::{Deadline, Format, Op, Store},
@@ -41,6 +41,10 @@ impl Background {
                     self.global.counts.see(op);
                 }
             }
+        }
+        let due: Vec<_> = ops.iter().filter_map(|op| self.global.notices.due(op)).collect();
+        if !due.is_empty() {
+            notices::claim(due, self).await;
         }
         ops
     }

@@ -20,6 +20,8 @@ impl CallOverride {
             charge: model.charge,
             retain: model.retain.filter(|_| unit.seconds() * u64::from(multiplier) >= Unit::Day.seconds()),
             window_from: model.window_from.clone(),
+            penalty: model.penalty.clone(),
+            notify_at: model.notify_at.clone(),
             on_store_failure: model.on_store_failure,
             reserve: model.reserve,
             timeout: model.timeout,

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock, atomic::AtomicUsize};
 use tokio::time::Instant;
 
 use super::{
-    Options, adjustments::Adjustments, counts::Counts, metrics::METRICS, refusals::Refusals, replicas::Replicas,
+    Options, adjustments::Adjustments, counts::Counts, metrics::METRICS, notices::Notices, refusals::Refusals, replicas::Replicas,
     tickets,
 };
 use crate::{
@@ -19,6 +19,7 @@ pub struct Global {
     /// Absent with the embedded store, which is as quick as this memory and never away.
     pub(super) refusals: Option<Refusals>,
     pub(super) adjustments: Adjustments,
+    pub(super) notices: Notices,
     pub(super) counts: Counts,
     pub(super) replicas: Replicas,
     /// How many have been started.
@@ -39,9 +40,9 @@ impl Global {
         let refusals = store.is_remote().then(Refusals::default);
         let (replicas, limiters, phase) =
             (Replicas::default(), AtomicUsize::new(0), rand::random_range(5_000..100_000));
-        let adjustments = Adjustments::default();
+        let (adjustments, notices) = Default::default();
         let ticket_keys = tickets::Keys::default();
-        Arc::new(Self { ticket_keys, options, rules, store, refusals, adjustments, counts, replicas, limiters, phase })
+        Arc::new(Self { ticket_keys, options, rules, store, refusals, adjustments, notices, counts, replicas, limiters, phase })
     }
 
     pub fn health(&self) -> store::Health {

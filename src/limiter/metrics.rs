@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use prometheus::{
-    Counter, IntCounter, IntGauge, register_counter_vec, register_int_counter, register_int_counter_vec,
+    Counter, IntCounter, IntCounterVec, IntGauge, register_counter_vec, register_int_counter, register_int_counter_vec,
     register_int_gauge,
 };
 
@@ -14,6 +14,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::register().exp
 pub struct Metrics {
     pub adjustments: IntGauge,
     pub blocked: IntCounter,
+    pub notices: IntCounterVec,
     pub remembered: IntCounter,
     pub leased: IntCounter,
     pub tolerated: IntCounter,
@@ -42,6 +43,11 @@ impl Metrics {
             adjustments: register_int_gauge!(
                 "sluicegate_adjustments",
                 "Overrides, credits and blocks in this replica's copy."
+            )?,
+            notices: register_int_counter_vec!(
+                "sluicegate_notices_total",
+                "Counters that reached a mark of notify_at. Each is counted by one replica.",
+                &["domain", "limit", "mark"]
             )?,
             blocked: register_int_counter!("sluicegate_blocked_calls_total", "Calls that met a block.")?,
             remembered: register_int_counter!(

@@ -14,7 +14,9 @@ mod inspect;
 mod leases;
 mod metrics;
 mod naming;
+mod notices;
 mod options;
+mod penalties;
 mod plan;
 mod quota;
 mod refunds;
@@ -141,6 +143,8 @@ impl Limiter {
         tickets::prepare(&mut plan, call)?;
         if plan.uses.closing {
             Box::pin(self.tickets.close(&mut plan, call, overloaded, &mut deadline)).await;
+        } else if plan.uses.penalties {
+            penalties::add_checks(&mut plan);
         }
         let may_wait =
             plan.uses.holds.then(|| holds::allow_wait(&mut plan, caller, deadline.began, global.options.max_hold));
@@ -172,6 +176,12 @@ impl Limiter {
         let corrections = settle::settle(&mut plan, verdict, &self.leases, &self.writes);
         if !corrections.is_empty() {
             Box::pin(corrections.make(&mut plan, &self.writes, deadline)).await;
+        }
+        if plan.uses.penalties && plan.checks.iter().any(|check| check.is_over()) {
+            Box::pin(penalties::begin(&mut plan, background, deadline)).await;
+        }
+        if plan.uses.notices {
+            Box::pin(notices::watch(&plan, call, background)).await;
         }
         if let Some(unspent) = self.refunds.unspent(&plan, verdict, context) {
             Box::pin(self.refunds.mark(unspent, plan.remembered, context, deadline)).await;

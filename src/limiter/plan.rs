@@ -38,6 +38,8 @@ pub struct Uses {
     pub tolerance: bool,
     /// Some limit has a tolerance, or the policy `local`.
     pub counts: bool,
+    pub notices: bool,
+    pub penalties: bool,
     pub refunds: bool,
     pub stated_costs: bool,
     /// The call may hold something, or it is a closing call.

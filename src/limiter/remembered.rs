@@ -10,6 +10,7 @@ use super::{
     background::Background,
     fallback,
     metrics::METRICS,
+    penalties,
     plan::{Check, Cost, Missed, Plan, Source},
     refusals::{Recalled, Refusals},
 };
@@ -58,7 +59,9 @@ impl Remembered {
                 }
             }
         }
-        if may_answer && is_price && !refused.is_empty() {
+        // A limit with a penalty must reach the store to begin one. While that runs, its own check refuses from here.
+        let is_refused = refused.iter().any(|&(i, _)| penalties::counter_of(&plan.checks[i].op.counter).is_none());
+        if may_answer && is_price && is_refused {
             METRICS.remembered.inc();
             plan.remembered = true;
             for check in &mut plan.checks {

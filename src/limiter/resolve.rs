@@ -191,6 +191,8 @@ impl<'a> Resolver<'a> {
         uses.holds |= limit.algorithm == Algorithm::LeakyBucket;
         uses.leases |= limit.lease;
         uses.tickets |= limit.holds();
+        uses.notices |= limit.notify_at.is_some();
+        uses.penalties |= limit.penalty.is_some();
         uses.tolerance |= !limit.tolerance.is_zero();
         uses.counts |= !limit.tolerance.is_zero() || on_failure == FailurePolicy::Local;
         uses.refunds |= role == Role::Refund;

@@ -7,7 +7,11 @@ use super::{
     plan::{Check, Plan, Role, Source},
     quota,
 };
-use crate::{limit::FailurePolicy, rules::Rules, store::Failure};
+use crate::{
+    limit::FailurePolicy,
+    rules::Rules,
+    store::{Failure, Format},
+};
 
 /// What `deny` tells a caller to wait.
 const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -79,7 +83,7 @@ impl Plan {
 fn reading(check: &Check) -> Option<Reading> {
     let over = check.is_over();
     let (before, remaining, reset) = match check.op.outcome().zip(check.op.left_after()) {
-        _ if !check.is_limit() => return None,
+        _ if !check.is_limit() || check.op.counter.format == Format::Penalty && !over => return None,
         Some((outcome, left)) => {
             (outcome.left, if over { 0 } else { left.max(0).unsigned_abs() }, Duration::from_micros(outcome.reset))
         }

@@ -57,6 +57,16 @@ impl Field<bool> {
     }
 }
 
+/// A field's name as files spell it.
+macro_rules! key_name {
+    (r#for) => {
+        "for"
+    };
+    ($key:ident) => {
+        stringify!($key)
+    };
+}
+
 /// Declares a YAML mapping: its struct, its keys, its reader and its schema.
 macro_rules! section {
     ($(#[$doc:meta])* $name:ident, $what:literal, required $required:tt { $($(#[$help:meta])* $key:ident: $type:ty,)* }) => {
@@ -70,7 +80,7 @@ macro_rules! section {
         }
 
         impl $name {
-            const SECTION: Section = Section { what: $what, keys: &[$(stringify!($key)),*] };
+            const SECTION: Section = Section { what: $what, keys: &[$(key_name!($key)),*] };
         }
 
         impl Read for $name {
@@ -78,9 +88,9 @@ macro_rules! section {
                 let mut section = Self { place: reader.place(node.line), ..Self::default() };
                 for (key, value) in node.into_mapping($what)? {
                     match &*key.text {
-                        $(stringify!($key) => section.$key = reader.field(&key, value),)*
+                        $(key_name!($key) => section.$key = reader.field(&key, value),)*
                         _ => match reader.unknown_key(&key, &Self::SECTION) {
-                            $(Some(stringify!($key)) => section.$key.unreadable = true,)*
+                            $(Some(key_name!($key)) => section.$key.unreadable = true,)*
                             _ => {}
                         },
                     }
@@ -241,6 +251,22 @@ limit_options! {
     tolerance: Percent,
     /// Keeps what each ended window has used readable for this long, such as 45d.
     retain: Time,
+    /// Once the limit refuses, it goes on refusing that counter for a while.
+    penalty: Box<PenaltySpec>,
+    /// Logs and counts, once in each window, when a counter reaches each of these shares, such as [80%, 100%].
+    notify_at: Vec<Percent>,
+}
+
+section! {
+    /// How long a limit goes on refusing.
+    PenaltySpec, "a penalty", required ["for"] {
+        /// The first penalty's length, such as 15m.
+        r#for: Time,
+        /// Each further penalty is this many times as long as the one before. The default is 1.
+        factor: Factor,
+        /// The longest penalty, and how long a caller must be clean to start again from the first. The default is 24h.
+        max: Time,
+    }
 }
 
 section! {
@@ -305,6 +331,10 @@ impl Field<Count> {
     }
 }
 
+/// A number of 1 or more.
+#[derive(Clone, Copy, Debug)]
+pub struct Factor(pub f64);
+
 /// A keyword, in any letter case.
 #[derive(Clone, Copy, Debug)]
 pub struct Word<K>(pub K);
@@ -341,6 +371,7 @@ schema!([T: JsonSchema] Field<T>, |generator| generator.subschema_for::<Option<T
 schema!(Text, |_| json_schema!({"type": ["string", "number", "boolean"]}));
 schema!(Time, |_| json_schema!({"type": "string", "examples": ["15m", "45d"]}));
 schema!(Texts, |_| json_schema!({"type": ["string", "array"], "items": {"type": "string"}}));
+schema!(Factor, |_| json_schema!({"type": ["number", "string"], "minimum": 1}));
 schema!(Percent, |_| json_schema!({"type": "string", "pattern": "^[0-9.]+ ?%$"}));
 schema!(Count, |_| json_schema!({
     "type": ["integer", "string"], "minimum": 0, "maximum": MAX_LIMIT, "pattern": "^[0-9][0-9_]*$"

@@ -56,6 +56,10 @@ pub struct LimitView {
     pub timeout_seconds: Option<u64>,
     pub weight: Option<u64>,
     pub count_by: Option<Vec<String>>,
+    /// In words.
+    pub penalty: Option<String>,
+    #[serde(default)]
+    pub notify_at: Vec<String>,
     /// Such as `10%`.
     pub tolerance: Option<String>,
     pub retain_seconds: Option<u64>,
@@ -83,6 +87,9 @@ impl From<&Limit> for LimitView {
         let tolerance = (!limit.tolerance.is_zero()).then(|| limit.tolerance.to_string());
         let (reserve, weight) = (Some(limit.reserve).filter(|it| *it > 0), Some(limit.weight).filter(|it| *it > 1));
         let count_by = limit.count_by.as_ref().map(|keys| keys.iter().map(ToString::to_string).collect::<Vec<_>>());
+        let penalty = limit.penalty.as_ref().map(ToString::to_string);
+        let notify_at: Vec<_> =
+            limit.notify_at.iter().flat_map(|marks| marks.iter()).map(ToString::to_string).collect();
         let parts = [
             Some(limit.to_string()),
             limit.window_from.as_ref().map(|key| format!("window_from {key}")),
@@ -95,6 +102,8 @@ impl From<&Limit> for LimitView {
             limit.lease.then(|| "leased".into()),
             tolerance.as_ref().map(|tolerance| format!("tolerance {tolerance}")),
             limit.retain.map(|time| format!("retained for {}", crate::limit::time_text(time))),
+            penalty.clone(),
+            limit.notify_at.as_ref().map(|_| format!("notify at {}", notify_at.join(" and "))),
             limit.name.as_ref().map(|name| format!("named {name}")),
         ];
         Self {
@@ -114,6 +123,8 @@ impl From<&Limit> for LimitView {
             timeout_seconds: limit.holds().then_some(limit.timeout / SECOND),
             weight,
             count_by,
+            penalty,
+            notify_at,
             tolerance,
             retain_seconds: limit.retain.map(|time| time / crate::limit::SECOND),
         }

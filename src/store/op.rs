@@ -31,6 +31,8 @@ pub enum Format {
     Holders {
         id: u64,
     },
+    /// It holds another counter's penalty. See `lua/penalty.lua`.
+    Penalty,
 }
 
 impl Counter {
@@ -75,7 +77,7 @@ impl Counter {
     }
 
     pub fn has_windows(&self) -> bool {
-        self.format != Format::Marks && !self.limit.algorithm.is_bucket()
+        !matches!(self.format, Format::Marks | Format::Penalty) && !self.limit.algorithm.is_bucket()
     }
 
     /// Until when a cost from `now` matters: as long as its window does, or until a bucket has regained it.

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::term::{MARKS, RETAINED, STORED, Term};
+use super::term::{MARKS, PENALTY, RETAINED, STORED, Term};
 use crate::limit::{Algorithm, Keyword};
 
 pub static REDIS: LazyLock<String> =
@@ -24,6 +24,7 @@ fn chunk(host: &str) -> String {
     chunk += &numbered(RETAINED, "retained", include_str!("../../lua/retained.lua"));
     chunk += &numbered(STORED, "stored", include_str!("../../lua/stored.lua"));
     chunk += &named("holders", include_str!("../../lua/holders.lua"));
+    chunk += &numbered(PENALTY, "penalty", include_str!("../../lua/penalty.lua"));
     chunk += &named("muldiv", include_str!("../../lua/muldiv.lua"));
     chunk + "error('no such script: ' .. name)\nend\n" + host
 }

@@ -7,9 +7,10 @@ use crate::limit::{Bounds, MAX_EXACT, Micros};
 
 /// What the driver knows `lua/marks.lua` by. Algorithms have the numbers from 1.
 pub const MARKS: u8 = 0;
-/// Likewise `lua/retained.lua` and `lua/stored.lua`.
+/// Likewise `lua/retained.lua`, `lua/stored.lua` and `lua/penalty.lua`.
 pub const RETAINED: u8 = 200;
 pub const STORED: u8 = 201;
+pub const PENALTY: u8 = 202;
 
 /// An op without its key. Most steps of a batch have one of a few terms.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -106,7 +107,9 @@ impl Step {
                 (counter.key.clone(), Encoding::Window, bounds)
             }
             Format::Holders { .. } => (counter.key.clone(), Encoding::Holders, Bounds::default()),
-            Format::Native | Format::Marks => (counter.key.clone(), Encoding::Doubles, Bounds::default()),
+            Format::Native | Format::Marks | Format::Penalty => {
+                (counter.key.clone(), Encoding::Doubles, Bounds::default())
+            }
         };
         let always = |cost| Take { keep: Keep::Always, ..Take::new(cost) };
         let (take, sign, receipt) = match *action {
@@ -129,7 +132,11 @@ impl Step {
         ]
         .map(|amount| amount as f64);
         amounts[0] *= sign;
-        let script = if counter.format == Format::Marks { MARKS } else { limit.algorithm.number() };
+        let script = match counter.format {
+            Format::Marks => MARKS,
+            Format::Penalty => PENALTY,
+            _ => limit.algorithm.number(),
+        };
         let Take { keep, veto, trial, inherit, .. } = take;
         // A late cost belongs to no call, and a step that stands alone costs the driver less.
         let last = matches!(action, Action::Record { .. });

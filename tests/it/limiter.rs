@@ -21,6 +21,7 @@ mod inspection;
 mod model;
 mod moving;
 mod overrides;
+mod penalties;
 mod prices;
 mod properties;
 mod redis;
@@ -56,6 +57,7 @@ async fn suite(topology: Option<Topology>) {
         reservations::CASES,
         ticket_model::CASES,
         moving::CASES,
+        penalties::CASES,
     ]
     .concat()
     {

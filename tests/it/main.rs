@@ -11,6 +11,7 @@ mod envoy;
 mod faults;
 mod limiter;
 mod manual;
+mod reactions;
 mod redis_setups;
 mod replay;
 mod rules;

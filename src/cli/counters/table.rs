@@ -25,7 +25,7 @@ fn row(counter: &Counter) -> [String; 8] {
     let [first, second] = match &counter.window {
         Some(window) => [window.start, window.end].map(|time| time.to_string()),
         None => [
-            or_dash(counter.remaining.map(|remaining| remaining.to_string())),
+            if counter.in_penalty { "0 (penalty)".into() } else { or_dash(counter.remaining.map(|it| it.to_string())) },
             or_dash(reset.map(|seconds| format!("{:#}", SignedDuration::from_secs(seconds.cast_signed())))),
         ],
     };

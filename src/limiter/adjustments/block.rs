@@ -108,16 +108,21 @@ impl Block {
     }
 }
 
-/// A block's entries as they may be stored and shown. A network or a hash is nobody's secret, and would not match as
-/// a fingerprint.
-pub fn masked(descriptor: &Descriptor, mask: impl Fn(&Entry) -> Entry) -> Descriptor {
+/// Whether a value is a network of several addresses. That is nobody's secret, and would not match as a fingerprint.
+pub fn is_range(value: &[u8]) -> bool {
+    network(value).is_some_and(|network| network.prefix_len() < network.max_prefix_len())
+}
+
+/// A block's entries as they may be stored.
+pub fn masked(descriptor: &Descriptor) -> Descriptor {
     let entry = |entry: &Entry| match Value::of_block(&entry.value) {
-        Value::Network(_) if entry.value.contains(&b'/') => entry.clone(),
+        _ if is_range(&entry.value) => entry.clone(),
+        Value::Network(host) => mask::entry(&Entry::new(&entry.key, host.addr().to_string())),
         Value::Digest(digest) => Entry::new(&entry.key, format!("{}:{digest:016x}", mask::MARK)),
         _ if entry.value.len() > mask::LONGEST_STORED => {
             Entry::new(&entry.key, mask::Fingerprint::of(&entry.value).to_string())
         }
-        _ => mask(entry),
+        _ => mask::entry(entry),
     };
     Descriptor { entries: descriptor.entries.iter().map(entry).collect(), ..Descriptor::default() }
 }

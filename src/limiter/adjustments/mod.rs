@@ -19,7 +19,7 @@ pub use self::{
     record::{Adjustment, Change, Id, Size, counter_name, timestamp},
 };
 use super::{Limiter, SETTLE_WITHIN, answer::Error};
-use crate::{call::Descriptor, limit::MAX_LIMIT, mask, store::Counter};
+use crate::{call::Descriptor, limit::MAX_LIMIT, store::Counter};
 
 pub const MAX_ADJUSTMENTS: usize = 1_000_000;
 
@@ -118,7 +118,7 @@ impl Limiter {
 
     /// A block of these entries, with no end or reason yet.
     pub fn new_block(&self, domain: &str, descriptor: &Descriptor) -> Adjustment {
-        self.new_adjustment(Change::Block, domain, &block::masked(descriptor, mask::entry))
+        self.new_adjustment(Change::Block, domain, &block::masked(descriptor))
     }
 
     pub(super) fn new_adjustment(&self, change: Change, domain: &str, shown: &Descriptor) -> Adjustment {

@@ -7,8 +7,10 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::block::Block;
+use super::block::{self, Block};
 use crate::{
+    call::{Descriptor, Entry},
+    mask,
     limit::{Limit, MAX_LIMIT, Micros},
     store::{Counter, Format, KeySpace},
 };
@@ -102,6 +104,17 @@ impl Adjustment {
             (Change::Credit { .. }, _) => Err(format!("a credit is from 1 to {MAX_LIMIT}, and has an end")),
             (Change::Block, _) => Block::read(&self.domain, &self.descriptor).map(|block| Id::of_block(&block)),
         }
+    }
+
+    /// Masked again, since a key may have become `sensitive` after this was made.
+    pub fn shown_descriptor(&self) -> String {
+        let mut descriptor: Descriptor = self.descriptor.parse().unwrap_or_default();
+        let tells_nothing = |entry: &Entry| match self.change {
+            Change::Block => block::is_range(&entry.value),
+            _ => entry.value.strip_prefix(b"#").is_some_and(|it| it.len() == 40 && it.iter().all(u8::is_ascii_hexdigit)),
+        };
+        descriptor.entries.iter_mut().filter(|entry| !tells_nothing(entry)).for_each(|it| *it = mask::entry(it));
+        descriptor.to_string()
     }
 
     /// [`Micros::MAX`] for ever.

@@ -10,6 +10,7 @@ use crate::{
         answer::Error,
     },
     rules::{Explanation, Rules},
+    store::{Action, Op},
 };
 
 /// A descriptor's limits, or the one of them that has this name or, failing that, this unit.
@@ -36,10 +37,12 @@ impl Limiter {
     pub async fn new_credit(&self, target: Target<'_>, amount: u64) -> Result<Adjustment, AdjustError> {
         let rules = self.global().rules().ok_or(Error::NoRules)?;
         let found = self.choose_one(&rules, target).await?;
-        let bounds = found.counter.bounds(self.background.store.now());
+        // A window that is in use keeps its end, also where the descriptor lacks the date that it started from.
+        let look = self.background.store.run_all(&[Op::new(found.counter.clone(), Action::LOOK)]).await.remove(0);
+        let end = look.map_err(Error::Store)?.receipt;
         let (fades_from, until) = match found.counter.limit.algorithm {
-            Algorithm::FixedWindow => (None, bounds.end),
-            Algorithm::SlidingWindow => (Some(timestamp(bounds.end)), bounds.next_end),
+            Algorithm::FixedWindow => (None, end),
+            Algorithm::SlidingWindow => (Some(timestamp(end)), found.counter.bounds(end).end),
             other => {
                 let advice = "set an override, or reset the counter";
                 return Err(AdjustError::Invalid(format!(
@@ -70,7 +73,7 @@ impl Limiter {
         let descriptors = call.descriptors.iter().zip(finder.of_call(&call)?);
         for (explained, (descriptor, counters)) in explanation.descriptors.iter_mut().zip(descriptors) {
             let blocks = self.blocks_of(&call.domain, descriptor);
-            explained.notes.extend(blocks.iter().map(|it| format!("{} is {}", it.descriptor, describe(it))));
+            explained.notes.extend(blocks.iter().map(|it| format!("{} is {}", it.shown_descriptor(), describe(it))));
             for (view, mut found) in explained.counters.iter_mut().zip(counters) {
                 let (adjustments, rule) = (self.adjustments_of(&found.counter), found.counter.limit.rate);
                 explained.notes.extend(adjustments.iter().map(|it| format!("{}; the rule says {rule}", describe(it))));

@@ -40,6 +40,8 @@ pub struct CounterState {
     pub reset: Option<Duration>,
     /// Its start and end, if this is the record of a window that has ended.
     pub window: Option<(Timestamp, Timestamp)>,
+    /// The time until its penalty ends, if one is running.
+    pub penalty: Option<Duration>,
 }
 
 /// Its secrets are in clear.
@@ -120,6 +122,7 @@ impl Found<'_> {
             remaining: is_known.then(|| outcome.left.max(0).unsigned_abs()),
             reset: readable.then(|| Duration::from_micros(outcome.reset)),
             window: None,
+            penalty: None,
         }
     }
 }

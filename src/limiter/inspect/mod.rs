@@ -9,6 +9,7 @@ mod held;
 mod moving;
 mod placing;
 mod portable;
+mod penalty;
 mod search;
 
 use std::ops::ControlFlow;
@@ -196,13 +197,15 @@ impl Limiter {
             let sum = (found.counter.limit.reserve > 0).then(|| sums.next()).flatten();
             Some(held::set_apart(found.state(look.outcome()?), look, sum))
         });
-        Ok(states.collect())
+        let mut states: Vec<_> = states.collect();
+        self.add_penalties(&found, &mut states).await?;
+        Ok(states)
     }
 
     async fn reset_found(&self, found: Vec<Found<'_>>) -> Result<Vec<CounterState>, Error> {
         let mut refunds: Vec<_> =
             found.iter().map(|it| Op::new(it.counter.clone(), Action::Refund(u64::MAX))).collect();
-        refunds.extend(found.iter().filter_map(|it| held::reset(&it.counter)));
+        refunds.extend(found.iter().filter_map(|it| held::reset(&it.counter)).chain(penalty::pardons(&found)));
         let before = self.look(found).await?;
         let failure = self.background.run(refunds).await.iter().find_map(Op::failure).cloned();
         failure.map_or(Ok(before), |failure| Err(Error::Store(failure)))

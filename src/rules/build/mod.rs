@@ -8,6 +8,7 @@ mod options;
 mod overlay;
 mod refusals;
 mod secrets;
+mod reactions;
 mod state;
 
 use std::{collections::HashSet, fmt, mem, path::Path, sync::Arc};

@@ -33,6 +33,7 @@ impl Builder {
         }
 
         self.set_holding(spec, limit);
+        self.set_reactions(spec, limit);
 
         let zone = self.zone(&spec.time_zone);
         let is_known = !spec.algorithm.unreadable && (zone.is_some() || spec.time_zone.is_missing());
@@ -69,6 +70,7 @@ impl Builder {
             }
             _ => {}
         }
+        self.check_reactions(spec, limit);
         if spec.time_zone.is_set() && is_bucket {
             self.warn(spec.time_zone.place, "time_zone does nothing on a bucket, which has no calendar");
         } else if spec.time_zone.is_set() && limit.window.unit() < Unit::Day {

@@ -168,6 +168,14 @@ impl Read for Count {
     }
 }
 
+impl Read for super::spec::Factor {
+    fn read(node: Node<'_>, _: &mut Reader<'_>) -> Result<Option<Self>, String> {
+        let factor = node.scalar().unwrap_or_default().trim().parse().ok();
+        let factor = factor.filter(|factor: &f64| factor.is_finite() && *factor >= 1.0);
+        Ok(Some(Self(factor.ok_or_else(|| node.expected("a number, 1 or more"))?)))
+    }
+}
+
 impl Read for crate::limit::Percent {
     fn read(node: Node<'_>, _: &mut Reader<'_>) -> Result<Option<Self>, String> {
         let percent = node.scalar().unwrap_or_default().parse();

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{RULES, run, start, try_run};
-use crate::support::{Server, delete, get, post};
+use crate::support::{Server, delete, get, post, sluicegate};
 
 #[tokio::test]
 async fn changes_are_listed_explained_logged_and_ended_without_showing_a_secret() {
@@ -97,6 +97,18 @@ async fn the_read_token_reads_and_changes_nothing() {
 
     let same = Server::with_rules(RULES).envs(&[("ADMIN_TOKEN", "a"), ("ADMIN_READ_TOKEN", "a")]).spawn();
     assert!(!same.exited().await.success() && same.logged("ADMIN_READ_TOKEN is the same") == 1);
+}
+
+#[tokio::test]
+async fn a_refund_that_is_cut_short_says_so() {
+    let server = start(Server::with_rules(RULES)).await;
+    server.client().passes("user=a", 3).await;
+    let refund = async |amount| {
+        sluicegate(format!("call test user=a --refund {amount} --json -s {}", server.grpc_address())).await
+    };
+    let (whole, short) = (refund(1).await, refund(10_000).await);
+    assert_eq!((&whole.json()["statuses"][0]["remaining"], &*whole.stderr), (&json!(1), ""));
+    assert!(short.code == 0 && short.stderr.contains("user=a gained 2 of 10000"), "{short:?}");
 }
 
 #[tokio::test]

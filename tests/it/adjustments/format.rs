@@ -41,6 +41,37 @@ fn the_stored_lines_do_not_change() {
 }
 
 #[tokio::test]
+async fn a_sensitive_value_is_neither_stored_nor_shown() {
+    let redis = Redis::start().await;
+    let rules = "{domain: test, descriptors: [
+        {key: card, sensitive: true, rate_limit: {requests_per_unit: 1, unit: year, notify_at: [100%]}},
+        {key: name, sensitive: false, rate_limit: {requests_per_unit: 1, unit: year}}]}";
+    let server = start(Server::with_rules(rules).redis(&redis)).await;
+    let mut all = String::new();
+    for command in [
+        "override set test card=hush1 --to 3 --for 1h",
+        "counters credit test card=hush1 2",
+        "block test card=hush2,other=x --for 1h",
+        "block test card=192.0.2.7/32 --for 1h",
+        "explain test card=hush1",
+    ] {
+        all += &run(&server, command).await.stdout;
+    }
+    let client = server.client();
+    let passed = ["card=hush1", "other=x,card=hush2", "card=192.0.2.7"].map(|it| client.passes(it, 9));
+    assert_eq!(futures_util::future::join_all(passed).await, [5, 0, 0]);
+    server.wait_for_log("has reached a mark").await;
+    all.extend(redis.keys("*adjustments-*").iter().map(|key| redis.query::<String>(&["GET", key])));
+    all += &(redis.keys("*").concat() + &server.log());
+    assert!(!all.contains("hush") && !all.contains("192.0.2.7"), "{all}");
+
+    run(&server, "block test name=later --for 1h").await;
+    server.replace_rules(&rules.replace("false", "true"));
+    server.wait_until("the mask", async || !run(&server, "override list").await.stdout.contains("later")).await;
+    assert_eq!(client.passes("name=later", 1).await, 0);
+}
+
+#[tokio::test]
 async fn a_stored_table_is_read_and_a_later_releases_lines_are_kept() {
     const LATER: &str = r#"{"kind":"not_invented_yet"}"#;
     let redis = Redis::start().await;

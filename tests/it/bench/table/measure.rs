@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{
+    adjustments,
     figures::{Figure, Figures},
     rows::{AMPLE, FLOODERS, IN_FLIGHT, Row, Way},
     servers::{Backend, Contender, publish},
@@ -43,6 +44,9 @@ impl Bench {
         let (backend, folder, authority) =
             (Backend::start(row.store).await, TempDir::new().unwrap(), Authority::generate());
         let (nodes, statsd) = (backend.nodes(), UdpSocket::bind("127.0.0.1:0").unwrap());
+        if row.adjustments > 0 {
+            adjustments::fill(&nodes[0], row.adjustments).await;
+        }
         let identity = authority.issue(&["127.0.0.1"]);
         let socket = |replica| folder.path().join(format!("grpc-{replica}.sock"));
         let prepare = |replica| {
@@ -118,6 +122,9 @@ impl Bench {
         if row.load.contains("--close") {
             let closed = server.metrics().await.sum("sluicegate_tickets_total", &[("event", "closed")]);
             assert_eq!(Some(closed), run["ok"].as_f64(), "the row {} did not close a ticket for each call", row.name);
+        }
+        if row.adjustments > 0 {
+            assert_eq!(server.metrics().await.sum("sluicegate_adjustments", &[]), row.adjustments as f64);
         }
         if row.reloads {
             server.wait_until("the rules to reload", async || server.logged("loaded the rules") > 1).await;

@@ -1,6 +1,7 @@
 //! The benchmark table, which `tests/benchmark` prints: Sluicegate beside its peers, each server alone on one core,
 //! with the load and Redis on another.
 
+mod adjustments;
 mod figures;
 mod measure;
 mod rows;

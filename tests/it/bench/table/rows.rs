@@ -76,6 +76,8 @@ pub struct Row {
     pub warm_up: u64,
     /// A pause after them, in which replicas count each other.
     pub settle: Duration,
+    /// How many overrides and blocks Redis holds.
+    pub adjustments: u64,
     pub reloads: bool,
     pub uses_both_cores: bool,
 }
@@ -126,6 +128,7 @@ impl Size {
             environment: Vec::new(),
             load: String::new(),
             warm_up: self.of(20_000),
+            adjustments: 0,
             reloads: false,
             uses_both_cores: false,
         }
@@ -209,6 +212,7 @@ fn wide(size: Size) -> Vec<Row> {
         warm_up: size.of(idle),
         ..places("holders-10", row)
     };
+    let adjusted = |row| Row { adjustments: size.of(100_000), ..row };
     let steady = |name, about| load("--rate 10000", rules(100_000, row(name, about)));
     vec![
         algorithm("sliding-window", "algorithm: sliding_window"),
@@ -225,6 +229,7 @@ fn wide(size: Size) -> Vec<Row> {
             ..holders(1, row("holders-10", "Calls and closing calls on one counter with 10 holders"))
         },
         holders(9_991, row("holders-10000", "The same with 10,000 holders")),
+        adjusted(alone("users", row("adjusted", "The users row with 100,000 overrides and blocks"))),
         Row { baseline: None, ..rules(10, row("rules-10", "10 rules, each with one counter")) },
         rules(100_000, row("rules-100000", "100,000 rules, each with one counter")),
         Row {
@@ -264,6 +269,10 @@ fn wide(size: Size) -> Vec<Row> {
             ..alone("embedded", row("two-threads", "Embedded, on both cores, which the load shares: compare the CPU"))
         },
         Row { warm_up: 1, baseline: None, ..load("--rate 0.5", row("idle", "A call every 2 s")) },
+        Row {
+            warm_up: 1,
+            ..adjusted(alone("idle", load("--rate 0.5", row("adjusted-idle", "The idle row with as many"))))
+        },
         counters(1_000_000, alone("embedded", row("counters-1m", "Embedded, a million counters"))),
         counters(10_000_000, alone("counters-1m", row("counters-10m", "Embedded, ten million counters"))),
     ]
