@@ -18,6 +18,7 @@ const FILES: &[(&str, &str, &str)] = files! {
     "image/svg+xml": "icon.svg";
     "text/css; charset=utf-8": "css/base.css", "css/views.css";
     "text/javascript; charset=utf-8":
+        "js/adjustments.js",
         "js/api.js", "js/chart.js", "js/counters.js", "js/descriptor.js", "js/dom.js", "js/explain.js", "js/feed.js",
         "js/format.js", "js/history.js", "js/main.js", "js/notices.js", "js/overview.js", "js/refused.js", "js/reset.js",
         "js/route.js", "js/rules.js", "js/top.js";

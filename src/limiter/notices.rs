@@ -97,7 +97,10 @@ pub async fn watch(plan: &Plan, call: &Call, background: &Arc<Background>) {
         plan.checks.iter().filter(|it| it.is_limit() && matches!(it.source, Source::Store | Source::Lease(_)));
     let due = counted.filter_map(|check| {
         let notice = background.global.notices.due(&check.op)?;
-        Some(Notice { caller: Some((call.domain.clone(), mask::descriptor(&call.descriptors[check.descriptor]))), ..notice })
+        Some(Notice {
+            caller: Some((call.domain.clone(), mask::descriptor(&call.descriptors[check.descriptor]))),
+            ..notice
+        })
     });
     let due: Vec<_> = due.collect();
     if !due.is_empty() {

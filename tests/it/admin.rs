@@ -1,5 +1,6 @@
 //! The admin port: its API and guards, the `counters` command, and the dashboard in a browser.
 
+mod adjustments;
 mod api;
 mod browser;
 mod command;

@@ -10,8 +10,8 @@ use sha2::{Digest, Sha256};
 use super::block::{self, Block};
 use crate::{
     call::{Descriptor, Entry},
-    mask,
     limit::{Limit, MAX_LIMIT, Micros},
+    mask,
     store::{Counter, Format, KeySpace},
 };
 
@@ -111,7 +111,9 @@ impl Adjustment {
         let mut descriptor: Descriptor = self.descriptor.parse().unwrap_or_default();
         let tells_nothing = |entry: &Entry| match self.change {
             Change::Block => block::is_range(&entry.value),
-            _ => entry.value.strip_prefix(b"#").is_some_and(|it| it.len() == 40 && it.iter().all(u8::is_ascii_hexdigit)),
+            _ => {
+                entry.value.strip_prefix(b"#").is_some_and(|it| it.len() == 40 && it.iter().all(u8::is_ascii_hexdigit))
+            }
         };
         descriptor.entries.iter_mut().filter(|entry| !tells_nothing(entry)).for_each(|it| *it = mask::entry(it));
         descriptor.to_string()

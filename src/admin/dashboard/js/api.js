@@ -20,7 +20,7 @@ export class Failure extends Error {
 /**
  * @param {string} path Relative, so that the dashboard also works under a proxy's prefix.
  * @param {Record<string, string> | string[][]} query
- * @param {"GET" | "DELETE"} method
+ * @param {"GET" | "PUT" | "POST" | "DELETE"} method
  * @returns {Promise<any>}
  */
 export async function request(path, query = {}, method = "GET") {

@@ -105,26 +105,29 @@ function fullness({ used, remaining }) {
 /** @param {Counter} counter */
 function nameCell(counter) {
   const sharers = counter.shared_by.length > 0 ? [`shared by ${readable(counter.shared_by.join(","))}`] : [];
-  return html("td", {}, ...subject(readable(counter.descriptor), undefined, ...origin(counter), ...sharers));
+  const { domain, descriptor } = counter;
+  const adjust = html("a", { href: link("adjustments", { domain, descriptor }) }, "Adjust");
+  return html("td", {}, ...subject(readable(descriptor), undefined, ...origin(counter), ...sharers, adjust));
 }
 
 /** @param {Counter} counter */
 function figures(counter) {
-  const { key, descriptor, limit, used, remaining, reset_seconds, window } = counter;
+  const { key, descriptor, limit, used, remaining, reset_seconds, window, in_penalty } = counter;
+  const isWhole = used === 0 && !in_penalty;
   const share = fullness(counter);
   const meter = html("span", { class: `meter ${share === 1 ? "bad" : share >= 0.8 ? "warn" : ""}` });
   meter.style.setProperty("--share", `${share * 100}%`);
   const reset = button("Reset", () => confirmReset(shown.get(key) ?? counter, showReset));
   reset.ariaLabel = `Reset ${readable(descriptor)}`;
-  const wait = reset_seconds && used !== 0 ? duration(reset_seconds) : NOTHING;
+  const wait = reset_seconds && !isWhole ? duration(reset_seconds) : NOTHING;
   const unknown = counter.name ? `Named ${counter.name}, in several rules` : "Not from a rule in force";
   const period = window ? html("div", {}, `${time(window.start)} to ${time(window.end)}`) : "";
   return [
     html("td", {}, limit?.text ?? unknown, limit && !window && meter, period),
     html("td", { class: "number", "data-label": "Used" }, count(used)),
     html("td", { class: remaining === 0 ? "number refused" : "number", "data-label": "Remaining" }, count(remaining)),
-    html("td", { class: "number", "data-label": "Reset in" }, wait),
-    html("td", {}, used !== 0 && !window && reset),
+    html("td", { class: "number", "data-label": "Reset in" }, wait, in_penalty && html("small", {}, "In a penalty")),
+    html("td", {}, !isWhole && !window && reset),
   ];
 }
 

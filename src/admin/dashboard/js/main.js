@@ -1,6 +1,7 @@
 // Shows the view that the address names, asks for the server's status once a second, and says if that fails.
 
 /** @import { RulePage, Status } from "./types.js" */
+import { showAdjustments } from "./adjustments.js";
 import { Failure, describe, hasToken, manageToken, request } from "./api.js";
 import { showCounters } from "./counters.js";
 import { byId, fill, html, refill } from "./dom.js";
@@ -23,6 +24,7 @@ const VIEWS = new Map([
   ["rules", showRules],
   ["explain", showExplanation],
   ["counters", showCounters],
+  ["adjustments", showAdjustments],
 ]);
 
 const past = new History();

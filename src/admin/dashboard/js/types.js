@@ -2,7 +2,7 @@
 
 /**
  * @typedef {{allowed: number, refused: number, shadowed: number}} CallCounts
- * @typedef {"granted" | "closed"} Access
+ * @typedef {"granted" | "read_only" | "closed"} Access
  */
 
 /**
@@ -104,8 +104,22 @@
  * @property {number | null} remaining
  * @property {number | null} reset_seconds
  * @property {{start: string, end: string}} [window] Only if it has ended.
+ * @property {boolean} in_penalty
  */
 
 /** @typedef {{shared: boolean, counters: Counter[], next?: string, still_spent?: Counter[]}} Counters */
+
+/**
+ * @typedef {object} Adjustment
+ * @property {string} id
+ * @property {"override" | "credit" | "block"} kind
+ * @property {string} domain
+ * @property {string} descriptor
+ * @property {string} text
+ * @property {string | null} until
+ * @property {string} reason
+ */
+
+/** @typedef {{shared: boolean, adjustments: Adjustment[], next?: string}} Adjustments */
 
 export {};
