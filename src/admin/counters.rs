@@ -78,7 +78,7 @@ pub fn keep_top(counters: &mut Vec<Counter>, top: usize) {
 
 impl Counter {
     pub fn is_unused(&self) -> bool {
-        self.used == Some(0) && self.held.unwrap_or(0) == 0
+        self.used == Some(0) && self.held.unwrap_or(0) == 0 && !self.in_penalty
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock, atomic::AtomicUsize};
 use tokio::time::Instant;
 
 use super::{
-    Options, adjustments::Adjustments, counts::Counts, metrics::METRICS, notices::Notices, refusals::Refusals, replicas::Replicas,
-    tickets,
+    Options, adjustments::Adjustments, counts::Counts, metrics::METRICS, notices::Notices, refusals::Refusals,
+    replicas::Replicas, tickets,
 };
 use crate::{
     limit::{Algorithm, FailurePolicy, Limit, Micros},
@@ -42,7 +42,19 @@ impl Global {
             (Replicas::default(), AtomicUsize::new(0), rand::random_range(5_000..100_000));
         let (adjustments, notices) = Default::default();
         let ticket_keys = tickets::Keys::default();
-        Arc::new(Self { ticket_keys, options, rules, store, refusals, adjustments, notices, counts, replicas, limiters, phase })
+        Arc::new(Self {
+            ticket_keys,
+            options,
+            rules,
+            store,
+            refusals,
+            adjustments,
+            notices,
+            counts,
+            replicas,
+            limiters,
+            phase,
+        })
     }
 
     pub fn health(&self) -> store::Health {

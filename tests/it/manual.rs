@@ -1,6 +1,7 @@
 //! The README and the pages in `docs/`: their examples work, and their links lead somewhere.
 
 pub mod page;
+mod plans;
 mod recipes;
 
 use std::process::Command;

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::block::{self, Block};
 use crate::{
     call::{Descriptor, Entry},
-    limit::{Limit, MAX_LIMIT, Micros},
+    limit::{Algorithm, Limit, MAX_HOLDERS, MAX_LIMIT, Micros},
     mask,
     store::{Counter, Format, KeySpace},
 };
@@ -172,6 +172,7 @@ impl Size {
             Self::Times(_) if limit.rate == 0 => return,
             Self::Times(factor) => (times(limit.rate, factor), factor),
         };
+        let rate = if limit.algorithm == Algorithm::InFlight { rate.min(MAX_HOLDERS) } else { rate };
         (limit.rate, limit.burst) = (rate, limit.burst.map(|burst| times(burst, factor)));
     }
 }

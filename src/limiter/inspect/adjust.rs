@@ -3,7 +3,7 @@
 use super::{found::Found, search};
 use crate::{
     call::{Call, Descriptor},
-    limit::{Algorithm, Keyword, Limit},
+    limit::{Algorithm, Keyword, Limit, Unit},
     limiter::{
         Limiter,
         adjustments::{AdjustError, Adjustment, Change, Id, Size, counter_name, timestamp},
@@ -45,10 +45,7 @@ impl Limiter {
             Algorithm::SlidingWindow => (Some(timestamp(end)), found.counter.bounds(end).end),
             other => {
                 let advice = "set an override, or reset the counter";
-                return Err(AdjustError::Invalid(format!(
-                    "a {} limit has no window to credit; {advice}",
-                    other.word()
-                )));
+                return Err(AdjustError::Invalid(format!("{} has no window to credit; {advice}", other.word())));
             }
         };
         let (counter, limit) = (counter_name(&found.counter, self.global().keys()), label(&found.counter.limit));
@@ -104,7 +101,7 @@ impl Limiter {
                 .filter(|chosen| !chosen.is_empty())
         };
         named(&|limit| label(limit) == name)
-            .or_else(|| named(&|limit| limit.window.unit().word().eq_ignore_ascii_case(name)))
+            .or_else(|| named(&|limit| limit.unit().is_some_and(|unit| Unit::from_word(name) == Some(unit))))
             .ok_or_else(|| AdjustError::Invalid(format!("no limit is named {name:?}; there are {}", labels(&all))))
     }
 
@@ -117,7 +114,11 @@ impl Limiter {
 }
 
 fn label(limit: &Limit) -> String {
-    limit.name.as_deref().map_or_else(|| limit.window.to_string(), str::to_owned)
+    match (&limit.name, limit.unit()) {
+        (Some(name), _) => name.to_string(),
+        (None, Some(_)) => limit.window.to_string(),
+        (None, None) => limit.algorithm.word().into(),
+    }
 }
 
 fn labels(counters: &[Found<'_>]) -> String {

@@ -90,7 +90,7 @@ impl Limiter {
         let finder = self.finder(&rules);
         let found = page.keys.iter().filter_map(|key| finder.of_key(key)).filter(|found| filter.passes(found, &rules));
         let mut counters = self.look(found.collect()).await?;
-        counters.retain(|counter| counter.used != Some(0) || counter.held > Some(0));
+        counters.retain(|counter| counter.used != Some(0) || counter.held > Some(0) || counter.penalty.is_some());
         Ok(CounterPage { counters, next: page.next })
     }
 

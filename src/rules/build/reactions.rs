@@ -16,7 +16,7 @@ fn is_window(limit: &Limit) -> bool {
 
 impl Builder {
     pub(super) fn set_reactions(&mut self, spec: &LimitSpec, limit: &mut Limit) {
-        limit.penalty = self.penalty(spec).map(Into::into);
+        limit.penalty = self.penalty(spec).filter(|_| limit.algorithm != Algorithm::InFlight).map(Into::into);
 
         let mut marks = spec.notify_at.value.clone().unwrap_or_default();
         marks.sort_unstable();
@@ -29,10 +29,12 @@ impl Builder {
 
     pub(super) fn check_reactions(&mut self, spec: &LimitSpec, limit: &Limit) {
         if spec.notify_at.is_set() && !is_window(limit) {
-            let cause = format!("notify_at does nothing on a {}, which has no window", limit.algorithm.word());
+            let cause = format!("notify_at does nothing on {}, which has no window", limit.algorithm.word());
             self.warn(spec.notify_at.place, cause);
         }
-        if limit.penalty.is_some() && (limit.lease || !limit.tolerance.is_zero()) {
+        if spec.penalty.is_set() && limit.algorithm == Algorithm::InFlight {
+            self.warn(spec.penalty.place, "penalty does nothing on in_flight; put it on a limit with a rate");
+        } else if limit.penalty.is_some() && (limit.lease || !limit.tolerance.is_zero()) {
             let cause = "with a penalty each call asks the store, so lease and tolerance save nothing";
             self.warn(spec.penalty.place, cause);
         }

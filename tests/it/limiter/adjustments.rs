@@ -157,6 +157,19 @@ cases! {
         eventually("the usage", async || rig.used("tokens=a").await == [70]).await;
     }
 
+    async fn places_can_be_overridden_and_a_blocked_callers_ticket_still_frees_what_it_holds(backend) {
+        let rig = backend.start("[{key: user, rate_limits: [{algorithm: in_flight, max: 1},
+            {unit: hour, requests_per_unit: 100, reserve: 30, penalty: {for: 1h}}]}]").await;
+        rig.set_override("user=a", Some("in_flight"), Size::To(2), 60).await;
+        let tickets = [rig.open("user=a").await, rig.open("user=a").await];
+        assert!(!rig.allows("user=a").await);
+        rig.block("user=a", 60).await;
+        rig.close(&tickets[0], "user=a").await;
+        assert!(rig.ask("user=a").await.ticket.is_none());
+        rig.close(&tickets[1], "user=a cost=7").await;
+        assert_eq!((rig.held("user=a").await, rig.used("user=a").await), (vec![0, 0], vec![0, 7]));
+    }
+
     async fn a_block_holds_while_calls_are_shed(backend) {
         let rig = backend.usual("fixed_window").await;
         rig.block("user=a", 60).await;

@@ -10,7 +10,8 @@ async fn run(server: &Server, command: &str) -> Value {
 }
 
 async fn used(server: &Server, descriptor: &str) -> Value {
-    run(server, &format!("counters get api {descriptor}")).await["counters"].as_array().unwrap().last().unwrap()["used"].clone()
+    run(server, &format!("counters get api {descriptor}")).await["counters"].as_array().unwrap().last().unwrap()["used"]
+        .clone()
 }
 
 #[tokio::test]

@@ -21,9 +21,13 @@ fn server(heading: &str) -> ServerBuilder {
     Server::with_rules(&recipe(heading, "yaml")[0])
 }
 
-/// Stands behind one load balancer, so that `x-forwarded-for` chooses the client's address.
 async fn envoy(heading: &str, server: &Server) -> Envoy {
-    let route: Value = yaml_serde::from_str(&recipe(heading, "yaml")[1]).unwrap();
+    envoy_on_route(heading, 0, server).await
+}
+
+/// Stands behind one load balancer, so that `x-forwarded-for` chooses the client's address.
+pub async fn envoy_on_route(heading: &str, route: usize, server: &Server) -> Envoy {
+    let route: Value = yaml_serde::from_str(&recipe(heading, "yaml")[1 + route]).unwrap();
     let mut config = Envoy::config(server.ports.grpc, &route["rate_limits"].to_string());
     config.pointer_mut(Envoy::FILTER).unwrap()["domain"] = json!("api");
     let manager = Envoy::FILTER.strip_suffix("/http_filters/0/typed_config").unwrap();
@@ -31,7 +35,7 @@ async fn envoy(heading: &str, server: &Server) -> Envoy {
     Envoy::start(config).await
 }
 
-async fn start(heading: &str) -> (Server, Envoy) {
+pub async fn start(heading: &str) -> (Server, Envoy) {
     let server = server(heading).start().await;
     let envoy = envoy(heading, &server).await;
     clear_of_window_edge(Duration::from_hours(1), PATIENCE).await;
@@ -39,7 +43,7 @@ async fn start(heading: &str) -> (Server, Envoy) {
 }
 
 /// How many requests pass before the first 429, up to 200.
-async fn passes(envoy: &Envoy, path: &str, headers: &[(&str, &str)]) -> usize {
+pub async fn passes(envoy: &Envoy, path: &str, headers: &[(&str, &str)]) -> usize {
     for passed in 0..200 {
         match envoy.get(path, headers).await.status {
             200 => {}
