@@ -38,7 +38,7 @@ use futures_util::FutureExt;
 use tokio::time::{self, Instant};
 
 pub use self::{
-    adjustments::{AdjustError, Adjustment, Adjustments, Change, Id, Size},
+    adjustments::{AdjustError, Adjustment, Adjustments, Change, Id, Size, TIMED_BLOCK},
     answer::{Answer, Error, Hold, MAX_DESCRIPTORS, Reading, Status},
     caller::{Caller, timeout_for},
     global::Global,

@@ -67,6 +67,8 @@ macro_rules! key_name {
     };
 }
 
+pub(super) use key_name;
+
 /// Declares a YAML mapping: its struct, its keys, its reader and its schema.
 macro_rules! section {
     ($(#[$doc:meta])* $name:ident, $what:literal, required $required:tt { $($(#[$help:meta])* $key:ident: $type:ty,)* }) => {
@@ -80,7 +82,7 @@ macro_rules! section {
         }
 
         impl $name {
-            const SECTION: Section = Section { what: $what, keys: &[$(key_name!($key)),*] };
+            const SECTION: Section = Section { what: $what, keys: &[$($crate::rules::spec::key_name!($key)),*] };
         }
 
         impl Read for $name {
@@ -88,9 +90,9 @@ macro_rules! section {
                 let mut section = Self { place: reader.place(node.line), ..Self::default() };
                 for (key, value) in node.into_mapping($what)? {
                     match &*key.text {
-                        $(key_name!($key) => section.$key = reader.field(&key, value),)*
+                        $($crate::rules::spec::key_name!($key) => section.$key = reader.field(&key, value),)*
                         _ => match reader.unknown_key(&key, &Self::SECTION) {
-                            $(Some(key_name!($key)) => section.$key.unreadable = true,)*
+                            $(Some($crate::rules::spec::key_name!($key)) => section.$key.unreadable = true,)*
                             _ => {}
                         },
                     }

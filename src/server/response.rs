@@ -12,7 +12,7 @@ use super::config::ResponseOptions;
 use crate::{
     call::Call,
     limit::{Keyword, Limit, Unit},
-    limiter::{Answer, Reading, Status},
+    limiter::{Answer, Reading, Status, TIMED_BLOCK},
     proto::rls::{
         RateLimitResponse,
         rate_limit_response::{Code, DescriptorStatus, RateLimit},
@@ -21,7 +21,7 @@ use crate::{
 
 pub fn build(call: &Call, answer: &Answer, options: &ResponseOptions) -> RateLimitResponse {
     // Envoy's headers show the `current_limit` with least remaining, which must not be one that is never enforced.
-    let is_shadow = |it: &Status| !it.overridden && answer.rule(it).is_some_and(|rule| rule.shadow_mode);
+    let is_shadow = |it: &Status| !it.overridden && !it.refused && answer.rule(it).is_some_and(|rule| rule.shadow_mode);
     let has_enforced = answer.statuses.iter().any(|it| it.reading.is_some() && !is_shadow(it));
     let shows_limit = |it: &Status| !(has_enforced && is_shadow(it));
     let shown = answer.statuses.iter().filter(|it| shows_limit(it));
@@ -59,14 +59,14 @@ pub fn retry_after(response: &RateLimitResponse) -> Option<u64> {
         return None;
     }
     response.statuses.iter().filter(|status| status.code() == Code::OverLimit).try_fold(0, |longest, status| {
-        status.current_limit.as_ref().filter(|limit| limit.requests_per_unit > 0)?;
+        status.current_limit.as_ref().filter(|limit| limit.requests_per_unit > 0 || limit.name == TIMED_BLOCK)?;
         Some(longest.max(status.duration_until_reset?.seconds.unsigned_abs()))
     })
 }
 
 /// The seconds until the limit has more to give, if it ever will.
 fn wait(reading: &Reading) -> Option<u64> {
-    (reading.limit.rate > 0).then(|| reading.reset_seconds())
+    (reading.limit.rate > 0 || reading.limit.name.as_deref() == Some(TIMED_BLOCK)).then(|| reading.reset_seconds())
 }
 
 /// The limit's own name, or else one such as `100-per-minute`.

@@ -17,6 +17,7 @@ pub(super) use self::stage::apply;
 pub use self::{
     copy::Adjustments,
     record::{Adjustment, Change, Id, Size, counter_name, timestamp},
+    stage::TIMED_BLOCK,
 };
 use super::{Limiter, SETTLE_WITHIN, answer::Error};
 use crate::{call::Descriptor, limit::MAX_LIMIT, store::Counter};

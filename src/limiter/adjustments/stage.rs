@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     call::Call,
-    limit::{FailurePolicy, Limit, MAX_LIMIT, Micros, Unit},
+    limit::{FailurePolicy, Limit, MAX_LIMIT, Micros, Unit, Window},
     limiter::{
         answer::Error,
         global::Global,
@@ -19,6 +19,9 @@ use crate::{
     rules::Rules,
     store::{Action, Counter, KeySpace, Op, Stem, Store, Take},
 };
+
+/// The name of the limit that stands for a block with an end. It is the one limit of 0 that a caller can wait out.
+pub const TIMED_BLOCK: &str = "temporarily_blocked";
 
 /// The checks that stand for a call's blocks, by their descriptor and key, and the time until each ends.
 #[derive(Default)]
@@ -107,8 +110,9 @@ fn add_blocks(plan: &mut Plan, call: &Call, global: &Global, now: impl Fn() -> M
         }
         let mut stem = Stem::default();
         stem.restart(&call.domain);
-        let limit = Limit { name: Some(Arc::from("blocked")), ..Limit::new(0, Unit::Day.into()) };
-        let wait = if ends == Micros::MAX { limit.window.period() } else { ends - now() };
+        let day = Window::from(Unit::Day);
+        let (name, wait) = if ends == Micros::MAX { ("blocked", day.period()) } else { (TIMED_BLOCK, ends - now()) };
+        let limit = Limit { name: Some(Arc::from(name)), ..Limit::new(0, day) };
         let counter = Counter::new(global.keys().named_key(&stem, "blocked"), limit);
         blocked.push((index, counter.key.clone(), wait));
         let op = Op::new(counter, Action::Take(Take { veto: true, ..Take::new(0) }));

@@ -7,9 +7,9 @@ mod finder;
 mod found;
 mod held;
 mod moving;
+mod penalty;
 mod placing;
 mod portable;
-mod penalty;
 mod search;
 
 use std::ops::ControlFlow;

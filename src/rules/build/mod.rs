@@ -6,9 +6,9 @@ mod limits;
 mod networks;
 mod options;
 mod overlay;
+mod reactions;
 mod refusals;
 mod secrets;
-mod reactions;
 mod state;
 
 use std::{collections::HashSet, fmt, mem, path::Path, sync::Arc};

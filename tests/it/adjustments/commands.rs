@@ -100,6 +100,19 @@ async fn the_read_token_reads_and_changes_nothing() {
 }
 
 #[tokio::test]
+async fn only_a_block_with_an_end_promises_a_retry() {
+    let server = start(Server::with_rules(RULES)).await;
+    for (user, end, has_retry) in [("a", "--for 1h", true), ("b", "--forever", false)] {
+        run(&server, &format!("block test user={user} {end}")).await;
+        let call = json!({"domain": "test", "descriptors": [{"entries": [{"key": "user", "value": user}]}]});
+        let reply = post(&server.http_url("/json"), &[], call.to_string()).await.unwrap();
+        let wait =
+            reply.header("retry-after").map(|seconds| (3_400..=3_600).contains(&seconds.parse::<u32>().unwrap()));
+        assert_eq!((reply.status, wait), (429, has_retry.then_some(true)));
+    }
+}
+
+#[tokio::test]
 async fn a_refund_that_is_cut_short_says_so() {
     let server = start(Server::with_rules(RULES)).await;
     server.client().passes("user=a", 3).await;
