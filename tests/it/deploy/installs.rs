@@ -86,4 +86,8 @@ fn autoscaling_keeps_the_running_replicas(server: &ApiServer, release: &str, fla
     server.kubectl(&format!("scale {deployment} --replicas=6"));
     output_of(&mut server.command(&format!("helm rollback {release} --namespace=sluicegate")));
     assert_eq!(replicas(), if server_side { 6 } else { 5 });
+
+    let force = if server_side { "--force-conflicts" } else { "" };
+    run_helm(server, &format!("upgrade {release} {force}"), THREE);
+    assert_eq!(replicas(), 3);
 }
