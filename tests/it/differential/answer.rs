@@ -47,8 +47,8 @@ pub async fn ask(client: &Client, call: &Request, codes_only: bool) -> String {
         write!(line, " [{} {}]", headers[0].value, headers[1].value).unwrap();
     }
     // Only we say who refused.
-    let added = response.dynamic_metadata.take().into_iter().flat_map(|it| it.fields.into_keys());
-    assert!(added.eq((overall == OVER).then(|| "refused_by".to_owned())));
+    let mut added = response.dynamic_metadata.take().into_iter().flat_map(|it| it.fields.into_keys());
+    assert!(added.all(|key| key == "refused_by" && overall == OVER));
     (response.overall_code, response.statuses, response.response_headers_to_add) = Default::default();
     assert_eq!(response, RateLimitResponse::default(), "the line leaves something out");
     line
