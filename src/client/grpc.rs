@@ -9,7 +9,7 @@ use http::{Request, StatusCode};
 use prost::Message;
 use tokio::sync::Mutex;
 
-use super::{Socket, Target, redial};
+use super::target::{Socket, Target, redial};
 use crate::proto::{SHOULD_RATE_LIMIT, rls::RateLimitRequest};
 
 /// The compression flag and the length that come before a gRPC message.

@@ -10,7 +10,7 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 
-use super::{Socket, Target, redial};
+use super::target::{Socket, Target, redial};
 use crate::proto::rls::RateLimitRequest;
 
 const MAX_ANSWER: usize = 4 << 20;
