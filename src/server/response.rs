@@ -1,18 +1,17 @@
 //! From the limiter's [`Answer`] to Envoy's message.
 
+mod figures;
 mod headers;
 mod ietf;
 mod metadata;
 mod refusal;
 
-use std::borrow::Cow;
-
 use self::headers::header;
 use super::config::ResponseOptions;
 use crate::{
     call::Call,
-    limit::{Keyword, Limit, Unit},
-    limiter::{Answer, Reading, Status, TIMED_BLOCK},
+    limit::Unit,
+    limiter::{Answer, Status, TIMED_BLOCK},
     proto::rls::{
         RateLimitResponse,
         rate_limit_response::{Code, DescriptorStatus, RateLimit},
@@ -62,22 +61,6 @@ pub fn retry_after(response: &RateLimitResponse) -> Option<u64> {
         status.current_limit.as_ref().filter(|limit| limit.requests_per_unit > 0 || limit.name == TIMED_BLOCK)?;
         Some(longest.max(status.duration_until_reset?.seconds.unsigned_abs()))
     })
-}
-
-/// The seconds until the limit has more to give, if it ever will.
-fn wait(reading: &Reading) -> Option<u64> {
-    (reading.limit.rate > 0 || reading.limit.name.as_deref() == Some(TIMED_BLOCK)).then(|| reading.reset_seconds())
-}
-
-/// The limit's own name, or else one such as `100-per-minute`.
-fn name(limit: &Limit) -> Cow<'_, str> {
-    let rate = limit.rate;
-    match (&limit.name, limit.unit(), limit.window.multiplier()) {
-        (Some(name), ..) => Cow::Borrowed(name),
-        (None, None, _) => format!("{rate}-in-flight").into(),
-        (None, Some(unit), 1) => format!("{rate}-per-{}", unit.word()).into(),
-        (None, Some(unit), count) => format!("{rate}-per-{count}-{}s", unit.word()).into(),
-    }
 }
 
 fn code(refused: bool) -> i32 {

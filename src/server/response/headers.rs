@@ -1,5 +1,6 @@
 //! The reference's headers, for the client's response and for the request to the upstream.
 
+use super::figures::remaining;
 use crate::{
     limit::Keyword,
     limiter::{Reading, Status},
@@ -9,11 +10,6 @@ use crate::{
 
 pub fn header(key: impl Into<String>, value: impl ToString) -> HeaderValue {
     HeaderValue { key: key.into(), value: value.to_string() }
-}
-
-/// A bucket can hold more than its rate, but a client cannot make sense of more remaining than its limit.
-pub fn remaining(reading: &Reading) -> u64 {
-    reading.remaining.min(reading.limit.rate)
 }
 
 /// The limit, what remains and the reset: of the last ordinary limit that refused, or else the first with least left.

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::headers::{header, remaining};
+use super::{figures, headers::header};
 use crate::{
     limit::SECOND,
     limiter::{Reading, Status},
@@ -29,7 +29,7 @@ pub fn headers<'a>(statuses: impl Iterator<Item = &'a Status>) -> Vec<HeaderValu
     let (mut names, mut policies, mut states) = (Vec::new(), String::new(), String::new());
     for (_, reading) in readings {
         let (limit, comma) = (&reading.limit, if names.is_empty() { "" } else { ", " });
-        let own = utf8_percent_encode(&super::name(limit), ENCODED).to_string();
+        let own = utf8_percent_encode(&figures::name(limit), ENCODED).to_string();
         // A state finds its policy by name, so each needs its own.
         let (mut name, mut copy) = (own.clone(), 1);
         while names.contains(&name) {
@@ -41,8 +41,8 @@ pub fn headers<'a>(statuses: impl Iterator<Item = &'a Status>) -> Vec<HeaderValu
             Some(_) => write!(policies, ";w={}", limit.window.period() / SECOND),
             None => write!(policies, ";qu=\"concurrent-requests\""),
         };
-        let _ = write!(states, "{comma}\"{name}\";r={}", remaining(reading).min(MAX_INTEGER));
-        if let Some(seconds) = super::wait(reading) {
+        let _ = write!(states, "{comma}\"{name}\";r={}", figures::remaining(reading).min(MAX_INTEGER));
+        if let Some(seconds) = figures::wait(reading) {
             let _ = write!(states, ";t={seconds}");
         }
         names.push(name);

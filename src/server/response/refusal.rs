@@ -2,7 +2,7 @@
 
 use prost_types::{Struct, Value, value::Kind};
 
-use super::headers::header;
+use super::{figures, headers::header};
 use crate::{
     call::Call,
     limiter::{Answer, Reading, Status},
@@ -13,7 +13,7 @@ use crate::{
 /// `wait` is the response's `Retry-After`.
 pub fn explain(response: &mut RateLimitResponse, call: &Call, answer: &Answer, wait: Option<u64>) {
     let Some((status, reading)) = cause(answer) else { return };
-    let (rule, name) = (answer.rule(status), super::name(&reading.limit));
+    let (rule, name) = (answer.rule(status), figures::name(&reading.limit));
 
     let own = rule.and_then(|rule| rule.refusal.as_deref());
     if let Some(refusal) = own.or_else(|| answer.rules.domain(&call.domain)?.refusal()) {
@@ -31,5 +31,5 @@ pub fn explain(response: &mut RateLimitResponse, call: &Call, answer: &Answer, w
 /// any other comes before it.
 fn cause(answer: &Answer) -> Option<(&Status, &Reading)> {
     let over = answer.statuses.iter().filter(|it| it.refused).filter_map(|it| Some((it, it.reading.as_ref()?)));
-    over.rev().max_by_key(|(status, reading)| (!status.quota, super::wait(reading).unwrap_or(u64::MAX)))
+    over.rev().max_by_key(|(status, reading)| (!status.quota, figures::wait(reading).unwrap_or(u64::MAX)))
 }
