@@ -1,9 +1,9 @@
 //! When waiting calls are sent: at once if the node is idle, and otherwise together with those that arrive meanwhile.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use tokio::time::{self, Instant};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::{sync::oneshot, time::{self, Instant}};
 
 use super::pipeline::Pipeline;
 use crate::store::Failure;
@@ -18,49 +18,46 @@ const SLOW: Duration = Duration::from_millis(2);
 /// The most sends that may await their replies, which bounds what a frozen Redis charges when it wakes.
 const MAX_IN_FLIGHT: usize = 8;
 
-pub struct Batching {
-    pipeline: Arc<Pipeline>,
-    in_flight: FuturesUnordered<BoxFuture<'static, Result<Duration, Failure>>>,
+/// Sends a connection's calls from a task of its own, so that a call wakes nothing else. That lasts until the receiver
+/// is dropped, or gets a fault of the node that a reply has shown.
+pub fn start(pipeline: Pipeline) -> oneshot::Receiver<Failure> {
+    let (report, fault) = oneshot::channel();
+    tokio::spawn(run(pipeline, report));
+    fault
 }
 
-impl Batching {
-    pub fn new(pipeline: Pipeline) -> Self {
-        Self { pipeline: Arc::new(pipeline), in_flight: FuturesUnordered::new() }
-    }
-
-    /// Returns only when a reply shows a fault of the node.
-    pub async fn run(&mut self) -> Failure {
-        let Self { pipeline, in_flight } = self;
-        let (mut last_sent, mut round_trip) = (Instant::now(), SLOW);
-        loop {
-            let waiting = pipeline.queue.waiting_steps();
-            let may_send = waiting > 0 && in_flight.len() < MAX_IN_FLIGHT;
-            let overdue = last_sent + if pipeline.connection.quickest_reply() < FAR { SLOW } else { FAR };
-            if may_send {
-                let now = Instant::now();
-                if in_flight.is_empty() || waiting >= FULL_BATCH || now >= overdue {
-                    let scripts = pipeline.queue.take(now);
-                    if !scripts.is_empty() {
-                        last_sent = now;
-                        in_flight.push(Box::pin(pipeline.clone().send(scripts, now)));
-                    }
-                    continue;
+async fn run(pipeline: Pipeline, mut report: oneshot::Sender<Failure>) {
+    let mut in_flight = FuturesUnordered::new();
+    let (mut last_sent, mut round_trip) = (Instant::now(), SLOW);
+    while !report.is_closed() {
+        let waiting = pipeline.queue.waiting_steps();
+        let may_send = waiting > 0 && in_flight.len() < MAX_IN_FLIGHT;
+        let overdue = last_sent + if pipeline.connection.quickest_reply() < FAR { SLOW } else { FAR };
+        if may_send {
+            let now = Instant::now();
+            if in_flight.is_empty() || waiting >= FULL_BATCH || now >= overdue {
+                let scripts = pipeline.queue.take(now);
+                if !scripts.is_empty() {
+                    last_sent = now;
+                    in_flight.push(pipeline.send(scripts, now));
                 }
-            }
-            tokio::select! {
-                biased;
-                Some(result) = in_flight.next() => match result {
-                    Ok(time) => round_trip = time,
-                    Err(failure) => return failure,
-                },
-                () = pipeline.queue.arrival() => {}
-                () = async { time::sleep_until(overdue).await }, if may_send && round_trip >= SLOW => {}
+                continue;
             }
         }
+        tokio::select! {
+            biased;
+            Some(result) = in_flight.next() => match result {
+                Ok(time) => round_trip = time,
+                Err(failure) => {
+ let _ = report.send(failure);
+ break;
+}
+            },
+            () = report.closed() => {}
+            () = pipeline.queue.arrival() => {}
+            () = async { time::sleep_until(overdue).await }, if may_send && round_trip >= SLOW => {}
+        }
     }
-
-    /// Sends no more, and waits for the replies to what was sent.
-    pub async fn finish(self) {
-        self.in_flight.count().await;
-    }
+    // A slow reply may still come in time for its callers.
+    let _ = time::timeout(pipeline.backend.config.timeout, in_flight.count()).await;
 }

@@ -8,11 +8,11 @@ use tokio::{
     sync::{Notify, watch},
     time::{self, Instant},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     backend::Backend,
-    batching::Batching,
+    batching,
     connection::{Connection, DIAL_TIMEOUT},
     grouping::{Grouping, Reach},
     handshake::{self, Capabilities},
@@ -71,12 +71,10 @@ impl Node {
             activity: Arc::default(),
             retired: CancellationToken::new(),
         });
-        let task = node.clone();
+        let (task, queue) = (node.clone(), node.queue.clone());
         tokio::spawn(async move {
-            tokio::select! {
-                () = task.stay_connected() => {}
-                () = task.queue.enforce_deadlines() => {}
-            }
+            let _deadlines = AbortOnDropHandle::new(tokio::spawn(async move { queue.enforce_deadlines().await }));
+            task.stay_connected().await;
         });
         node
     }
@@ -153,7 +151,7 @@ impl Node {
         let client_clock = capabilities.client_clock;
         let liveness =
             Liveness { backend, connection, client_clock, grouping, activity, owns: |key: &[u8]| self.owns(key) };
-        let mut batching = Batching::new(Pipeline {
+        let fault = batching::start(Pipeline {
             backend: backend.clone(),
             connection: connection.clone(),
             client_clock,
@@ -164,14 +162,12 @@ impl Node {
         let failure = tokio::select! {
             biased;
             () = self.retired.cancelled() => rejection::closed(),
-            failure = batching.run() => failure,
+            Ok(failure) = fault => failure,
             () = connection.closed() => rejection::closed(),
             failure = liveness.watch(log, &signals.refresh) => failure,
             never = liveness.follow_password() => never,
         };
         backend.monitor.connections.fetch_sub(1, Relaxed);
-        // A slow reply may still come in time for its callers.
-        tokio::spawn(time::timeout(backend.config.timeout, batching.finish()));
         failure
     }
 }

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::{
@@ -28,11 +29,10 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// Answers every request of the scripts. Returns the time that it took, or a fault of the node.
-    pub async fn send(
-        self: Arc<Self>,
-        scripts: impl IntoIterator<Item = Script>,
-        sent: Instant,
-    ) -> Result<Duration, Failure> {
+    pub async fn send(&self, mut scripts: SmallVec<[Script; 1]>, sent: Instant) -> Result<Duration, Failure> {
+        if scripts.len() == 1 {
+            return self.run(scripts.remove(0), sent).await;
+        }
         let results = join_all(scripts.into_iter().map(|script| self.run(script, sent))).await;
         results.into_iter().try_fold(Duration::ZERO, |_, result| result)
     }

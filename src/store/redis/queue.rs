@@ -1,7 +1,7 @@
 //! The requests that one node has not answered yet, waiting or sent. Each gets its response by its deadline, from
 //! here, so that a call needs no timer and learns whether its script was sent.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -22,6 +22,8 @@ use crate::{
 const MAX_WAITING: usize = 20_000;
 /// The most steps sent at once.
 const MAX_PIPELINE: usize = 1_024;
+/// An alarm that is further away rings too seldom to be worth moving.
+const SOON: Duration = Duration::from_millis(20);
 
 /// The steps of one call that one script can reach.
 pub struct Request {
@@ -103,7 +105,9 @@ impl Queue {
             )));
             return;
         }
-        if state.alarm.is_none_or(|alarm| request.deadline < alarm) {
+        // An alarm that nobody waits for any more is put off before it rings, which spares a quiet thread a wake-up.
+        let is_idle = state.waiting.is_empty() && state.sent.is_empty();
+        if state.alarm.is_none_or(|alarm| request.deadline < alarm || is_idle && alarm < Instant::now() + SOON) {
             state.alarm = Some(request.deadline);
             self.alarm_moved.notify_one();
         }
@@ -182,7 +186,7 @@ impl Queue {
         }
     }
 
-    /// Runs for ever, and wakes about once in the length of a deadline, however many calls there are.
+    /// Runs for ever. Its timer fires at most about once in the length of a deadline, however many calls there are.
     pub async fn enforce_deadlines(&self) {
         loop {
             let alarm = self.state.lock().alarm;
