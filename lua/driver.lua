@@ -1,9 +1,6 @@
 -- Decides a batch of calls, each all or nothing, against counters held in tables. The hosts, `redis.lua` and
 -- `embedded.lua`, fill the tables before and store what changed after.
 
----@type table<integer, Step>
-local algorithms = {}
-
 --- Makes a term from the numbers that `Term::numbers` in `src/store/term.rs` gives.
 ---@param script integer
 ---@param encoding integer
@@ -25,43 +22,12 @@ local algorithms = {}
 local function term(script, encoding, keep, veto, trial, inherit, last, cost, receipt, max_wait, rate, period, capacity,
                     start, finish, after)
   -- Redis runs the whole script for every batch, so only the algorithms in use are loaded.
-  local step = algorithms[script] or require(script --[[@as string]])
-  algorithms[script] = step
+  local step = require(script --[[@as string]])
   return {
     step = step, encoding = encoding, keep = keep, veto = veto == 1, trial = trial == 1, last = last == 1,
     inherit = inherit > 0 and inherit, cost = cost, receipt = receipt, max_wait = max_wait,
     rate = rate, period = period, capacity = capacity, start = start, finish = finish, after = after,
   }
-end
-
---- Puts the counters of a refused call back as they were, then repeats its steps with only the costs that it keeps.
---- Each verdict stands, and a step that fitted reports what is really left.
----@param now number
----@param terms Term[]
----@param steps integer[]
----@param first integer
----@param last integer
----@param counters number[]
----@param saved number[] The counter before each step.
----@param out number[]
-local function take_back(now, terms, steps, first, last, counters, saved, out)
-  for i = last, first, -1 do
-    local n, s = steps[2 * i - 1] * 4, (i - first + 1) * 4
-    counters[n - 3], counters[n - 2], counters[n - 1], counters[n] = saved[s - 3], saved[s - 2], saved[s - 1], saved[s]
-  end
-  for i = first, last do
-    local n, t, o = steps[2 * i - 1] * 4, terms[steps[2 * i]], 4 * i
-    local fits = out[o - 3] % 2 == 1
-    local cost = (t.keep == 1 or out[o - 3] % 4 == 2) and t.cost or 0
-    local _, left, reset, _, whole_at, a, b, c =
-      t.step(t, now, cost, true, counters[n - 2], counters[n - 1], counters[n])
-    if whole_at then
-      counters[n - 3], counters[n - 2], counters[n - 1], counters[n] = whole_at, a, b, c
-    end
-    if fits then
-      out[o - 3], out[o - 2], out[o - 1] = cost > 0 and 3 or 1, left, reset
-    end
-  end
 end
 
 --- Runs the steps in order. `steps` has a counter's number and a term's number for each. Counter `n` is at
@@ -107,7 +73,7 @@ local function decide(now, terms, steps, count, counters, out)
     if whole_at and trial then
       reset = select(3, step(t, now, 0, false, a, b, c))
     elseif whole_at then
-      a, b, c = new_a, new_b, new_c
+      a, b, c = new_a --[[@as number]], new_b --[[@as number]], new_c --[[@as number]]
       counters[n - 3], counters[n - 2], counters[n - 1], counters[n] = whole_at, a, b, c
       code = cost > 0 and code + 2 or code
     end
@@ -127,7 +93,7 @@ local function decide(now, terms, steps, count, counters, out)
       refused, tentative = refused or (not fits and t.veto), tentative or (code % 4 == 3 and t.keep ~= 1)
       if last then
         if refused and tentative and saved then
-          take_back(now, terms, steps, first, i, counters, saved, out)
+          require("take_back")(now, terms, steps, first, i, counters, saved, out)
         end
         first, refused, tentative = i + 1, false, false
       end
@@ -135,4 +101,4 @@ local function decide(now, terms, steps, count, counters, out)
   end
 end
 
-return { term = term, decide = decide }
+return term, decide

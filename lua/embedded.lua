@@ -1,6 +1,6 @@
 -- The driver's host in the embedded store. Rust fills these tables, calls `decide` and reads them back.
 
-local driver = require("driver")
+local new_term, decide = require("driver") ---@cast decide function
 
 local terms, steps, counters, out = {}, {}, {}, {}
 
@@ -11,11 +11,11 @@ return {
   ---@param number integer
   ---@param ... any
   define = function(number, ...)
-    terms[number] = driver.term(...)
+    terms[number] = new_term(...)
   end,
   ---@param now number
   ---@param count integer
   decide = function(now, count)
-    driver.decide(now, terms, steps, count, counters, out)
+    decide(now, terms, steps, count, counters, out)
   end,
 }

@@ -2,21 +2,19 @@
 
 ---@type Step
 return function(term, now, cost, force, ends, used)
-  local finish = term.finish
-  if finish == 0 then
-    local period = term.period
-    finish = now - now % period + period
-  end
   -- A counter's window stays in force until its end, also if the clock steps back or the windows' first day changes.
-  if term.encoding == 2 then
-    ends = finish
-  elseif ends <= now then
-    ends, used = finish, 0
+  -- A plain integer has no end, since its key names its window.
+  if ends <= now then
+    ends, used = term.finish, term.encoding == 2 and used or 0
+    if ends == 0 then
+      local period = term.period
+      ends = now - now % period + period
+    end
   end
 
-  local left = term.rate - used
+  local left, receipt = term.rate - used, term.receipt
   if cost < 0 then
-    if used == 0 or (term.receipt > 0 and term.receipt ~= ends) then
+    if used == 0 or (receipt > 0 and receipt ~= ends) then
       return true, left, ends - now, ends
     end
     used = math.max(used + cost, 0)
@@ -25,8 +23,7 @@ return function(term, now, cost, force, ends, used)
 
   local fits = cost <= left and left > 0
   -- A cost that is written late is void once its window has ended.
-  local void = cost == 0 or (term.receipt > 0 and term.receipt <= now)
-  if void or not (fits or (force and (term.keep == 1 or left > 0))) then
+  if cost == 0 or (receipt > 0 and receipt <= now) or not (fits or (force and (term.keep == 1 or left > 0))) then
     return fits, left, ends - now, ends
   end
   used = used + cost

@@ -9,7 +9,7 @@
 --
 -- Redis has no rollback, so nothing is written until everything is decided.
 
-local driver = require("driver")
+local new_term, decide = require("driver") ---@cast decide function
 
 local call, pack, unpack_bytes = redis.call, struct.pack, struct.unpack
 local keys, values, packed = KEYS, nil, ARGV[1] ---@type string[], any, string
@@ -28,7 +28,7 @@ end
 
 local terms, has_holders = {}, false ---@type Term[], boolean
 for i = 1, (#packed - 8) / TERM_BYTES do
-  local term = driver.term(unpack_bytes(TERM_FORMAT, packed, at + (i - 1) * TERM_BYTES))
+  local term = new_term(unpack_bytes(TERM_FORMAT, packed, at + (i - 1) * TERM_BYTES))
   if term.finish > 0 and (now < term.start or now >= term.finish) then
     return pack("<d", now)
   end
@@ -66,7 +66,7 @@ for i = 1, #keys do
 end
 
 local store_holders = has_holders and require("holders")(keys, now, terms, steps, count, counters)
-driver.decide(now, terms, steps, count, counters, out)
+decide(now, terms, steps, count, counters, out)
 if store_holders then
   store_holders(out)
 end

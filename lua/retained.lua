@@ -10,6 +10,6 @@ return function(term, now, cost, force, ends, used)
     return true, term.rate, finish - now, finish, term.after > now and term.after or nil, receipt,
       math.max(math.min(used + cost, 2 ^ 53), 0), 0
   end
-  local fits, left, reset, window, whole_at, a, b, c = fixed_window(term, now, cost, force, ends, used, 0)
+  local fits, left, reset, window, whole_at, a, b, c = fixed_window(term, now, cost, force, ends, used)
   return fits, left, reset, window, whole_at and term.after, a, b, c
 end

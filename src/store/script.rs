@@ -25,6 +25,7 @@ fn chunk(host: &str) -> String {
     chunk += &numbered(STORED, "stored", include_str!("../../lua/stored.lua"));
     chunk += &named("holders", include_str!("../../lua/holders.lua"));
     chunk += &numbered(PENALTY, "penalty", include_str!("../../lua/penalty.lua"));
+    chunk += &named("take_back", include_str!("../../lua/take_back.lua"));
     chunk += &named("muldiv", include_str!("../../lua/muldiv.lua"));
     chunk + "error('no such script: ' .. name)\nend\n" + host
 }
