@@ -187,8 +187,8 @@ fn warn(report: &Report) {
     }
     if report.nothing_was_limited {
         output::remark(
-            "warning: no limit applied to any call, so the server had nothing to count. Check the domain and the \
-             descriptors with `sluicegate explain`.",
+            "warning: no limit applied to any call, by what the answers show. Check the domain and the descriptors \
+             with `sluicegate explain`. Under a tolerance, only a caller's later answers show its limit.",
         );
     }
     if report.unsent > 0 {
