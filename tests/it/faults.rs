@@ -26,6 +26,7 @@ domain: test
 descriptors:
   - {key: user, rate_limit: {requests_per_unit: 3, unit: day}}
   - {key: tokens, rate_limit: {requests_per_unit: 1000, unit: day}}
+  - {key: report, rate_limit: {requests_per_unit: 1000000, unit: day, charge: always}}
   - {key: caller, rate_limit: {requests_per_unit: 1000000000, unit: day, charge: if_allowed}}
   - {key: error, rate_limit: {requests_per_unit: 5, unit: day, on_store_failure: error}}
   - {key: allow, rate_limit: {requests_per_unit: 5, unit: day, on_store_failure: allow}}

@@ -58,7 +58,7 @@ async fn a_frozen_redis_builds_no_backlog() {
     let client = server.client();
     let traffic = Traffic::start(&client).await;
 
-    let usage = Request::new("tokens=a").limit(1_000_000, "day");
+    let usage = Request::new("report=a");
     redis.freeze();
     let (frozen, mut reported, mut early_memory) = (Instant::now(), 0, None);
     wait_for_breaker(&server, &client).await;
