@@ -28,7 +28,8 @@ fn any_word<T: Keyword>(rng: &mut StdRng) -> T {
 }
 
 fn any_limit(rng: &mut StdRng) -> Limit {
-    let algorithm: Algorithm = any_word(rng);
+    let algorithm =
+        std::iter::repeat_with(|| any_word::<Algorithm>(rng)).find(|it| *it != Algorithm::InFlight).unwrap();
     let zone = Zone::named("Europe/Berlin").filter(|_| !algorithm.is_bucket() && rng.random());
     let window = Window::new(any_word::<Unit>(rng), *[1, 1, 7].choose(rng).unwrap(), zone);
     let mut limit = Limit { algorithm, charge: Some(any_word(rng)), ..Limit::new(0, window) };
