@@ -62,7 +62,7 @@ async fn run(faults: &[Fault]) -> Findings {
     let mut findings = record.audit(&stage.replicas[0].client(), &restarts).await;
     findings.admitted_in_excess += held.admitted_in_excess;
     println!("{inflicted:?}\n{findings:#?}\n{held:#?}");
-    assert!(held.places_filled > 0 && held.tokens_filled > 0, "the run proves nothing of tickets");
+    assert!(held.admitted.min(held.places_refused).min(held.tokens_refused) > 0, "the run proves nothing of tickets");
     assert!(
         findings.limits_reached > 0 && findings.passed + findings.refused > findings.failed,
         "the run proves nothing"

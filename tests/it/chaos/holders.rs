@@ -7,20 +7,21 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use sluicegate::proto::rls::rate_limit_response::Code;
 use tokio::{task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::support::{Client, Request};
 
 pub const RULES: &str = "  - {key: place, rate_limit: {algorithm: in_flight, max: 3, timeout: 1h}}
-  - {key: reserved, rate_limit: {requests_per_unit: 1000, unit: day, reserve: 100, timeout: 1h}}
+  - {key: reserved, rate_limit: {requests_per_unit: 500, unit: day, reserve: 100, timeout: 1h}}
 ";
 const PLACES: u64 = 3;
-const TOKENS: u64 = 1_000;
+const TOKENS: u64 = 500;
 const RESERVE: u64 = 100;
 const CALLERS: usize = 6;
 /// A killed replica can lose a place, and the tokens run out, so callers move on to new counters this often.
-const CALLS_PER_GENERATION: u64 = 120;
+const CALLS_PER_GENERATION: u64 = 80;
 
 #[derive(Default)]
 struct Record {
@@ -32,8 +33,9 @@ struct Record {
 
 #[derive(Debug, Default)]
 pub struct Findings {
-    pub places_filled: u64,
-    pub tokens_filled: u64,
+    pub places_refused: u64,
+    pub tokens_refused: u64,
+    pub admitted: u64,
     pub admitted_in_excess: u64,
 }
 
@@ -72,14 +74,20 @@ async fn request(clients: &[Client], record: &Mutex<Record>, random: &mut StdRng
     record.lock().calls += 1;
     let generation = record.lock().calls / CALLS_PER_GENERATION;
     let answer = first.try_call(within_2s(format!("place={generation}; reserved={generation}").into())).await;
-    let Some(ticket) = answer.as_ref().ok().and_then(|answer| answer.ticket()) else { return };
+    let Ok(answer) = answer else { return };
+    let Some(ticket) = answer.ticket() else {
+        let [place, tokens] = [0, 1].map(|i| u64::from(answer.statuses[i].code() == Code::OverLimit));
+        let findings = &mut record.lock().findings;
+        findings.places_refused += place;
+        findings.tokens_refused += tokens;
+        return;
+    };
     {
         let Record { counters, findings, .. } = &mut *record.lock();
         let (open, used) = counters.entry(generation).or_default();
         *open += 1;
         let tokens = *open * RESERVE + *used;
-        findings.places_filled += u64::from(*open == PLACES);
-        findings.tokens_filled += u64::from(tokens + RESERVE > TOKENS);
+        findings.admitted += 1;
         findings.admitted_in_excess += u64::from(*open > PLACES || tokens > TOKENS);
     }
     sleep(Duration::from_millis(random.random_range(10..60))).await;
