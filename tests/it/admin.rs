@@ -7,6 +7,7 @@ mod command;
 mod dashboard;
 mod freshness;
 mod guards;
+mod held;
 mod keys;
 mod reports;
 mod secrets;

@@ -94,12 +94,12 @@ function showRows() {
 }
 
 /**
- * The share of the limit that is used, from 0 to 1.
+ * The share of the limit that is used or held, from 0 to 1.
  * @param {Counter} counter
  */
-function fullness({ used, remaining }) {
+function fullness({ used, held = 0, remaining }) {
   if (used === null || remaining === null) return 0;
-  return remaining === 0 ? 1 : used / (used + remaining);
+  return remaining === 0 ? 1 : (used + held) / (used + held + remaining);
 }
 
 /** @param {Counter} counter */
@@ -110,10 +110,19 @@ function nameCell(counter) {
   return html("td", {}, ...subject(readable(descriptor), undefined, ...origin(counter), ...sharers, adjust));
 }
 
+/**
+ * What was spent, and what calls still hold.
+ * @param {Counter} counter
+ */
+function usage({ key, used, held }) {
+  if (held !== undefined && key.endsWith(":i")) return [count(held), html("small", {}, "in flight")];
+  return [count(used), held ? html("small", {}, `and ${count(held)} reserved`) : ""];
+}
+
 /** @param {Counter} counter */
 function figures(counter) {
   const { key, descriptor, limit, used, remaining, reset_seconds, window, in_penalty } = counter;
-  const isWhole = used === 0 && !in_penalty;
+  const isWhole = used === 0 && !counter.held && !in_penalty;
   const share = fullness(counter);
   const meter = html("span", { class: `meter ${share === 1 ? "bad" : share >= 0.8 ? "warn" : ""}` });
   meter.style.setProperty("--share", `${share * 100}%`);
@@ -124,7 +133,7 @@ function figures(counter) {
   const period = window ? html("div", {}, `${time(window.start)} to ${time(window.end)}`) : "";
   return [
     html("td", {}, limit?.text ?? unknown, limit && !window && meter, period),
-    html("td", { class: "number", "data-label": "Used" }, count(used)),
+    html("td", { class: "number", "data-label": "Used" }, ...usage(counter)),
     html("td", { class: remaining === 0 ? "number refused" : "number", "data-label": "Remaining" }, count(remaining)),
     html("td", { class: "number", "data-label": "Reset in" }, wait, in_penalty && html("small", {}, "In a penalty")),
     html("td", {}, !isWhole && !window && reset),

@@ -101,6 +101,7 @@
  * @property {{text: string} | null} limit
  * @property {string | null} name
  * @property {number | null} used
+ * @property {number} [held] Places or reservations, which are not in `used`.
  * @property {number | null} remaining
  * @property {number | null} reset_seconds
  * @property {{start: string, end: string}} [window] Only if it has ended.
