@@ -8,10 +8,12 @@ mod budget;
 mod busiest;
 pub mod counters;
 mod dumps;
+mod fleet;
 mod guard;
 pub mod moving;
 mod pages;
 mod refused;
+mod refused_key;
 mod request;
 mod rules;
 pub mod scrape;
@@ -28,10 +30,10 @@ use axum::{
 };
 
 pub use self::guard::Config;
-use self::{budget::with_budget, busiest::Baseline, guard::Guard, request::Error, state::Admin};
+use self::{budget::with_budget, busiest::Baseline, fleet::Fleet, guard::Guard, request::Error, state::Admin};
 use crate::{limiter::Limiter, sources::Sources, telemetry::Telemetry};
 
-/// The routes of a port that listens on `bound`.
+/// The routes of a port that listens on `bound`. From now on, this replica also reports to the others' dashboards.
 pub fn router(
     config: &Config,
     bound: IpAddr,
@@ -39,8 +41,11 @@ pub fn router(
     telemetry: Arc<Telemetry>,
     sources: Arc<Sources>,
 ) -> Router {
-    let admin = Arc::new(Admin { limiter, telemetry, sources, started: Instant::now(), baseline: Baseline::default() });
+    let fleet = Fleet::start(&limiter, &telemetry);
+    let admin =
+        Arc::new(Admin { fleet, limiter, telemetry, sources, started: Instant::now(), baseline: Baseline::default() });
     let callers_data = Router::new()
+        .route("/api/fleet", get(status::fleet))
         .route("/api/refused", get(refused::list))
         .route("/api/counters", get(counters::list))
         .route("/api/counter", get(counters::get).delete(counters::reset))

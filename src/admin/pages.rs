@@ -21,7 +21,7 @@ const FILES: &[(&str, &str, &str)] = files! {
         "js/adjustments.js",
         "js/api.js", "js/chart.js", "js/counters.js", "js/descriptor.js", "js/dom.js", "js/explain.js", "js/feed.js",
         "js/format.js", "js/history.js", "js/main.js", "js/notices.js", "js/overview.js", "js/refused.js", "js/reset.js",
-        "js/route.js", "js/rules.js", "js/top.js";
+        "js/route.js", "js/rules.js", "js/scope.js", "js/top.js";
 };
 
 const INDEX: &str = "\
@@ -29,7 +29,8 @@ const INDEX: &str = "\
 /rlconfig: the rules in force, a line for each limit
 /stats: this replica's statistics, under their statsd names
 /api/status: this replica's calls and latency, its busiest rules, and the store's health
-/api/refused?contains=&limit=: the descriptors that this replica refuses most
+/api/fleet: the calls, latency and busiest rules of all replicas on this Redis
+/api/refused?scope=&contains=&limit=: the descriptors that this replica refuses most, or with scope=fleet all do
 /api/rules?search=&domain=&path=&offset=&limit=: the rules in force, and how the last load went
 /api/explain?domain=&descriptor=: the rule, limits and keys of each descriptor
 /api/counters?domain=&contains=&name=&window=&top=&cursor=&limit=: the counters in use, or an ended window's

@@ -2,13 +2,14 @@
 
 use axum::{Json, http::Uri};
 use percent_encoding::percent_decode_str;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{
+    refused_key::RefusedKey,
     request::{Error, Parameters},
     state::State,
 };
-use crate::{mask::Fingerprint, telemetry};
+use crate::mask::Fingerprint;
 
 const PAGE: usize = 50;
 const MAX_PAGE: usize = 1_000;
@@ -21,36 +22,13 @@ pub struct MostRefused {
     found: usize,
 }
 
-/// A [`telemetry::RefusedKey`], as text.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct RefusedKey {
-    pub domain: String,
-    pub descriptor: String,
-    /// As `/api/counter` takes it.
-    pub r#override: Option<String>,
-    pub rule: Option<String>,
-    pub truncated: bool,
-    pub refusals: u64,
-    pub seconds_ago: u64,
-}
-
-impl From<&telemetry::RefusedKey> for RefusedKey {
-    fn from(key: &telemetry::RefusedKey) -> Self {
-        Self {
-            domain: String::from_utf8_lossy(&key.domain).into_owned(),
-            descriptor: key.descriptor.to_string(),
-            r#override: key.descriptor.limit.map(|limit| limit.to_string()),
-            rule: key.rule.clone(),
-            truncated: key.truncated,
-            refusals: key.refusals,
-            seconds_ago: key.seen.map_or(0, |seen| seen.elapsed().as_secs()),
-        }
-    }
-}
-
 pub async fn list(admin: State, uri: Uri) -> Result<Json<MostRefused>, Error> {
-    let parameters = Parameters::read(&uri, &["contains", "limit"])?;
-    let mut keys: Vec<_> = admin.telemetry.most_refused().iter().map(RefusedKey::from).collect();
+    let parameters = Parameters::read(&uri, &["scope", "contains", "limit"])?;
+    let mut keys: Vec<_> = match parameters.optional("scope")? {
+        None | Some("replica") => admin.telemetry.most_refused().iter().map(RefusedKey::from).collect(),
+        Some("fleet") => admin.fleet.sum().await?.keys.to_vec(),
+        Some(other) => return Err(Error::bad_request(format!("scope is {other:?}, not replica or fleet"))),
+    };
     if let Some(text) = parameters.optional("contains")? {
         let folded = |text: &str| percent_decode_str(text).decode_utf8_lossy().to_lowercase();
         // Whoever has a secret finds it by its mask.

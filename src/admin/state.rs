@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::busiest::Baseline;
+use super::{busiest::Baseline, fleet::Fleet};
 use crate::{limiter::Limiter, sources::Sources, telemetry::Telemetry};
 
 pub struct Admin {
@@ -10,6 +10,7 @@ pub struct Admin {
     pub telemetry: Arc<Telemetry>,
     pub sources: Arc<Sources>,
     pub started: Instant,
+    pub fleet: Fleet,
     pub baseline: Baseline,
 }
 

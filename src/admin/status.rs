@@ -1,14 +1,14 @@
 //! This replica's live figures. They only ever grow; a rate is the difference between two answers.
 
-use std::{fs, time::Instant};
+use std::{fs, sync::Arc, time::Instant};
 
 use axum::{Extension, Json};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{busiest::BusyRule, guard::Access, state::State};
+use super::{busiest::BusyRule, fleet::Report, guard::Access, request::Error, state::State};
 use crate::{
-    store::Health,
+    store::{Health, script_totals},
     telemetry::{Latency, Totals},
 };
 
@@ -52,7 +52,7 @@ struct RulesInForce {
 
 pub async fn get(admin: State, Extension(access): Extension<Access>) -> Json<Status> {
     let (shared, snapshot, source) = (admin.limiter.global(), admin.telemetry.snapshot(), admin.sources.status());
-    let (scripts, script_seconds) = script_totals().unwrap_or_default();
+    let (scripts, script_seconds) = script_totals();
     Json(Status {
         version: env!("CARGO_PKG_VERSION"),
         replica: fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().to_owned()),
@@ -74,8 +74,7 @@ pub async fn get(admin: State, Extension(access): Extension<Access>) -> Json<Sta
     })
 }
 
-fn script_totals() -> Option<(u64, f64)> {
-    let family = prometheus::gather().into_iter().find(|it| it.name() == "sluicegate_store_latency_seconds")?;
-    let histogram = family.get_metric().first()?.get_histogram();
-    Some((histogram.get_sample_count(), histogram.get_sample_sum()))
+/// The sums over all replicas. Their keys are at `/api/refused`.
+pub async fn fleet(admin: State) -> Result<Json<Arc<Report>>, Error> {
+    Ok(Json(admin.fleet.sum().await?.report))
 }

@@ -9,6 +9,11 @@ use prometheus::{
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::register().expect("distinct, valid names"));
 
+/// How many scripts Redis has answered, and the seconds that they took together.
+pub fn script_totals() -> (u64, f64) {
+    (METRICS.latency.get_sample_count(), METRICS.latency.get_sample_sum())
+}
+
 pub struct Metrics {
     pub latency: Histogram,
     pub batch_size: Histogram,

@@ -33,8 +33,9 @@ pub use self::{
     failure::{Failure, FailureKind},
     holders::HOLDER_COMMANDS,
     keys::{KeySpace, Parsed, Part, Stem, escaped_value, hashed},
+    metrics::script_totals,
     op::{Action, Counter, Format, Keep, Op, Outcome, Take},
-    redis::{Stamp, Table},
+    redis::{Reports, Stamp, Table},
     retention::{parse_record_key, record_key},
     stored::Numbers,
 };
@@ -206,6 +207,11 @@ impl Store {
     /// As [`Store::run`], in the embedded store even if there is a Redis.
     pub fn run_locally(&self, ops: &mut [impl BorrowMut<Op>]) {
         self.global.embedded.run(ops);
+    }
+
+    /// `None` without Redis.
+    pub fn reports(&self) -> Option<Reports> {
+        self.redis.as_ref().map(redis::Client::reports)
     }
 
     /// `None` without Redis.

@@ -5,6 +5,7 @@ mod api;
 mod browser;
 mod command;
 mod dashboard;
+mod fleet;
 mod freshness;
 mod guards;
 mod held;

@@ -26,7 +26,7 @@ use crate::{
     call::Descriptor,
     mask,
     rules::Rules,
-    store::{self, Action, Cursor, Deadline, Op, Page},
+    store::{self, Action, Cursor, Deadline, Op, Page, Reports},
 };
 
 /// The most keys asked of the store at once, which keeps Redis's pause short.
@@ -132,6 +132,11 @@ impl Limiter {
     async fn read_records(&self, records: Vec<Record<'_>>) -> Result<Vec<CounterState>, Error> {
         let outcomes = self.background.store.run_all(&Vec::from_iter(records.iter().map(Record::read))).await;
         records.iter().zip(outcomes).map(|(record, read)| Ok(record.state(&read.map_err(Error::Store)?))).collect()
+    }
+
+    /// Where replicas tell each other their figures. `None` without Redis.
+    pub fn reports(&self) -> Option<Reports> {
+        self.background.store.reports()
     }
 
     fn finder<'r>(&'r self, rules: &'r Rules) -> Finder<'r> {

@@ -23,6 +23,7 @@ use super::{
     node::Node,
     queue::{Request, Response, Retry},
     rejection::{self, Rejection},
+    reports::Reports,
     router::Router,
     table::Table,
     values::Values,
@@ -71,6 +72,10 @@ impl Client {
         for router in &self.routers {
             router.settled().await;
         }
+    }
+
+    pub fn reports(&self) -> Reports {
+        Reports::new(self.routers[0].clone())
     }
 
     /// A table in the main Redis.

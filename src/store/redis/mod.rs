@@ -10,6 +10,7 @@ mod client;
 mod config;
 mod connection;
 mod cross_slot;
+mod direct;
 mod discovery;
 mod grouping;
 mod handshake;
@@ -20,6 +21,7 @@ mod node;
 mod pipeline;
 mod queue;
 mod rejection;
+mod reports;
 mod router;
 mod table;
 mod tag_record;
@@ -30,5 +32,6 @@ pub(super) use self::{backend::Backend, client::Client};
 pub use self::{
     config::{ClockSource, Config, Tls, Topology},
     login::{Login, Password},
+    reports::Reports,
     table::{Stamp, Table},
 };

@@ -5,28 +5,15 @@
 //! again, and a write succeeds only if nobody else has written since its read. The keys never expire, which also keeps
 //! them from the `volatile-*` eviction policies. All this is a stored format.
 
-use std::{
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use fred::types::Value;
-use tokio::time;
 
-use super::{
-    connection::{Connection, Lua},
-    rejection::{self, Rejection},
-    router::Router,
-};
+use super::{connection::Lua, direct, rejection, router::Router};
 use crate::store::Failure;
 
 static SCRIPT: LazyLock<Lua> = LazyLock::new(|| Lua::new(include_str!("../../../lua/table.lua")));
-
-/// No call waits for the table, so it has longer than `REDIS_TIMEOUT`.
-const TIMEOUT: Duration = Duration::from_secs(5);
-/// Between tries while the table's slot moves to another node.
-const PAUSE: Duration = Duration::from_millis(20);
 
 /// Random, so that it does not repeat after Redis has lost writes. A segment that was never written has zeros.
 pub type Stamp = [u8; 4];
@@ -45,13 +32,8 @@ impl Table {
 
     /// One for each segment.
     pub async fn stamps(&self) -> Result<Vec<Stamp>, Failure> {
-        let stamps = self.send(|connection, asking| async move {
-            match asking {
-                // The script can follow an ASK, but a GET cannot. The move is soon over.
-                true => Err(Rejection::TryAgain),
-                false => connection.command("GET", vec![Value::Bytes(self.stamps_key.clone())]).await,
-            }
-        });
+        let stamps =
+            direct::command(&self.router, &self.stamps_key, "GET", vec![Value::Bytes(self.stamps_key.clone())]);
         let stamps = stamps.await?.into_bytes().filter(|it| it.len() == Self::SEGMENTS * size_of::<Stamp>());
         Ok(stamps.map_or_else(|| vec![Stamp::default(); Self::SEGMENTS], |stamps| stamps.as_chunks().0.to_vec()))
     }
@@ -73,34 +55,9 @@ impl Table {
         let keys = &[self.stamps_key.clone(), [&self.stamps_key, format!("-{segment}").as_bytes()].concat().into()];
         let place = [Self::SEGMENTS, segment].map(|count| Bytes::from((count * size_of::<Stamp>()).to_string()));
         let arguments = &[&place, more].concat();
-        self.send(
-            |connection, asking| async move { connection.eval(&SCRIPT, keys.iter(), arguments.iter(), asking).await },
-        )
+        direct::send(&self.router, &self.stamps_key, |connection, asking| async move {
+            connection.eval(&SCRIPT, keys.iter(), arguments.iter(), asking).await
+        })
         .await
-    }
-
-    /// Follows Cluster's redirections, which show that nothing was done.
-    async fn send<T, F>(&self, request: impl Fn(Arc<Connection>, bool) -> F) -> Result<T, Failure>
-    where
-        F: Future<Output = Result<T, Rejection>>,
-    {
-        let router = &self.router;
-        let tries = async {
-            let mut asked = None;
-            loop {
-                let asking = asked.is_some();
-                let node = asked.take().map_or_else(|| router.owner(router.backend.slot(&self.stamps_key)), Ok)?;
-                match request(node.connection().await?, asking).await {
-                    Ok(reply) => return Ok(reply),
-                    Err(rejection) if !router.backend.is_cluster() => return Err(rejection.into_failure()),
-                    Err(Rejection::Moved { slot, to }) => drop(router.moved(slot, &to)),
-                    Err(Rejection::Ask(to)) => asked = Some(router.asked(&to)),
-                    Err(Rejection::TryAgain) => {}
-                    Err(rejection) => return Err(rejection.into_failure()),
-                }
-                time::sleep(PAUSE).await;
-            }
-        };
-        time::timeout(TIMEOUT, tries).await.unwrap_or_else(|_| Err(rejection::timeout(true)))
     }
 }

@@ -14,7 +14,7 @@ async fn an_operator_finds_out_who_is_refused_and_lets_them_back_in() {
     let redis = Redis::start().await;
     let server = start(Server::with_rules(RULES).redis(&redis)).await;
     let browser = Browser::start().await;
-    browser.open(&server.admin_url("/"));
+    browser.open(&server.admin_url("/#overview?scope=replica"));
 
     watches_refusals(&browser, &server).await;
     resets_the_most_refused_by_keyboard(&browser, &server).await;

@@ -42,6 +42,7 @@ async fn assert_open_without_callers_values(server: &Server) {
 async fn off_loopback_without_a_token_counters_are_closed_even_to_a_local_peer() {
     let server = with_a_refused_customer(&[("DEBUG_HOST", "0.0.0.0")]).await;
     assert_open_without_callers_values(&server).await;
+    assert_refused(&server, &["/api/fleet"], &[], 403, "the server has no ADMIN_TOKEN").await;
     for headers in [&[][..], &[("authorization", "Bearer ")]] {
         assert_refused(&server, &GUARDED, headers, 403, "the server has no ADMIN_TOKEN").await;
     }

@@ -1,14 +1,15 @@
 // Turns the server's running totals into rates. The server keeps no history, so this starts when the page opens.
 
-/** @import { Status, CallCounts } from "./types.js" */
+/** @import { CallCounts, Fleet, Status } from "./types.js" */
 
 /** How many seconds are kept. */
 export const KEPT = 300;
+const LONGEST_GAP = 30;
 
 /**
  * What happened between two statuses. Rates are per second, times in microseconds.
  * @typedef {object} Sample
- * @property {number} at The server's uptime.
+ * @property {number} at In seconds.
  * @property {CallCounts & {failed: number, degraded: number}} calls
  * @property {number | null} p50
  * @property {number | null} p99
@@ -32,9 +33,24 @@ export function ruleKey({ domain, path }) {
   return JSON.stringify([domain, path]);
 }
 
-export class History {
+export class Samples {
   /** @type {Sample[]} */
   samples = [];
+
+  /** @param {Sample} sample */
+  push(sample) {
+    this.samples = [...this.samples, sample].filter(({ at }) => sample.at - at <= KEPT);
+  }
+
+  /** @param {number} seconds */
+  recent(seconds) {
+    const now = this.samples.at(-1)?.at ?? 0;
+    return this.samples.filter(({ at }) => now - at <= seconds);
+  }
+}
+
+/** One replica's. */
+export class History extends Samples {
   /** @type {Status | undefined} */
   #last;
 
@@ -47,15 +63,30 @@ export class History {
       // Too short to give a steady rate.
       return;
     } else {
-      this.samples = [...this.samples, between(last, status)].filter(({ at }) => status.uptime_seconds - at <= KEPT);
+      this.push(between(last, status));
     }
     this.#last = status;
   }
+}
 
-  /** @param {number} seconds */
-  recent(seconds) {
-    const now = this.samples.at(-1)?.at ?? 0;
-    return this.samples.filter(({ at }) => now - at <= seconds);
+/** All replicas'. They report rates, since a sum of running totals would jump whenever one comes or goes. */
+export class FleetHistory extends Samples {
+  /**
+   * @param {Fleet} fleet
+   * @param {number[]} bounds Of the latency's buckets.
+   */
+  add({ per_second: rates, latency, busiest_rules }, bounds) {
+    const at = performance.now() / 1000;
+    // A line across the time in which nobody looked would be made up.
+    if (at - (this.samples.at(-1)?.at ?? at) > LONGEST_GAP) this.samples = [];
+    this.push({
+      at,
+      calls: { ...rates, failed: rates.store_errors + rates.invalid },
+      p50: quantile(0.5, latency, bounds),
+      p99: quantile(0.99, latency, bounds),
+      roundTrip: rates.scripts > 0 ? (rates.script_seconds * 1e6) / rates.scripts : null,
+      rules: new Map(busiest_rules.map((rule) => [ruleKey(rule), rule.per_second])),
+    });
   }
 }
 

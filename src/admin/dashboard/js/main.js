@@ -10,17 +10,16 @@ import { LATE_MS, tickFeeds } from "./feed.js";
 import { duration } from "./format.js";
 import { History } from "./history.js";
 import { showNotices, showOutage } from "./notices.js";
-import { showFigures } from "./overview.js";
-import { showRefused } from "./refused.js";
 import { current } from "./route.js";
 import { showRules } from "./rules.js";
+import { showOverview, showOwnFigures } from "./scope.js";
 
 const POLL_MS = 1000;
 const TICK_MS = 250;
 
 /** @type {Map<string, (query: URLSearchParams) => Promise<void>>} */
 const VIEWS = new Map([
-  ["overview", showRefused],
+  ["overview", showOverview],
   ["rules", showRules],
   ["explain", showExplanation],
   ["counters", showCounters],
@@ -80,7 +79,7 @@ async function suggestDomains() {
 /** @param {Status} status */
 async function showStatus(status) {
   showNotices(status);
-  showFigures(status, past);
+  showOwnFigures(status, past);
   fill(byId("about"), `Sluicegate ${status.version} · up for ${duration(status.uptime_seconds)}`);
   const load = `${status.rules.since} ${status.rules.loads}`;
   if (load === lastLoad) return;

@@ -1,7 +1,7 @@
 // The live figures.
 
-/** @import { Status, Store, CallCounts } from "./types.js" */
-/** @import { History, Sample } from "./history.js" */
+/** @import { CallCounts, Figures, Store } from "./types.js" */
+/** @import { Sample, Samples } from "./history.js" */
 /** @import { Series } from "./chart.js" */
 import { Chart, sparkline } from "./chart.js";
 import { subject } from "./descriptor.js";
@@ -44,20 +44,20 @@ const charts = [
 const busiest = new LiveRows(byId("busiest-rows"));
 
 /**
- * @param {Status} status
- * @param {History} history
+ * @param {Figures} figures
+ * @param {Samples} history
+ * @param {Store} store As this replica sees it.
  */
-export function showFigures(status, history) {
+export function showFigures(figures, history, store) {
   const now = history.samples.at(-1);
-  fill(byId("replica"), status.replica ? `replica ${status.replica}` : "this replica");
-  showCalls(status, now);
-  showStore(status.store, now);
+  showCalls(figures, now);
+  showStore(store, now);
   for (const chart of charts) chart.show(history.samples);
-  showBusiest(status, history);
+  showBusiest(figures, history);
 }
 
 /**
- * @param {Status} status
+ * @param {Figures} figures
  * @param {Sample | undefined} now
  */
 function showCalls({ calls }, now) {
@@ -71,7 +71,8 @@ function showCalls({ calls }, now) {
   fill(byId("failed-rate"), now ? `${rate(now.calls.failed)}/s` : NOTHING);
   const failing = now?.calls.failed ? now.calls.failed / (now.calls.failed + total(now.calls)) : 0;
   fill(byId("failed-share"), failing > 0 && `${percent(failing)} of calls`);
-  fill(byId("failed-note"), `${count(calls.store_errors)} by the store, ${count(calls.invalid)} invalid`);
+  const causes = `${count(calls.store_errors)} store errors, ${count(calls.invalid)} invalid`;
+  fill(byId("failed-note"), calls.store_errors + calls.invalid > 0 ? causes : "0 since start");
   fill(byId("latency-now"), now?.p99 ? micros(now.p99) : NOTHING);
   const idle = now ? "No calls just now" : "Measuring";
   fill(byId("latency-note"), now?.p50 ? `Half within ${micros(now.p50)}` : idle);
@@ -100,12 +101,12 @@ function storeState({ shared, misconfigured, connected, proven, faults }) {
 }
 
 /**
- * @param {Status} status
- * @param {History} history
+ * @param {Figures} figures
+ * @param {Samples} history
  */
-function showBusiest(status, history) {
+function showBusiest(figures, history) {
   const [minute, lately] = [history.recent(60), history.recent(RANK_OVER)];
-  const rules = status.busiest_rules.map((rule) => {
+  const rules = figures.busiest_rules.map((rule) => {
     const key = ruleKey(rule);
     const of = (/** @type {Sample | undefined} */ sample) => sample?.rules.get(key) ?? NO_CALLS;
     return { ...rule, key, of, load: lately.reduce((sum, sample) => sum + total(of(sample)), 0) };

@@ -16,6 +16,7 @@ const search = typed("refused-search", HTMLInputElement);
 const rows = new LiveRows(byId("refused-rows"));
 const feed = new Feed(byId("refused-card"));
 let wanted = PAGE;
+let scope = "replica";
 
 search.addEventListener("input", () => {
   wanted = PAGE;
@@ -26,7 +27,13 @@ byId("refused-more").addEventListener("click", () => {
   showRefused();
 });
 
-export function showRefused() {
+/** @param {"replica" | "fleet"} whose */
+export function followRefused(whose) {
+  scope = whose;
+  showRefused();
+}
+
+function showRefused() {
   const contains = search.value.trim();
   /** @param {{keys: RefusedKey[], found: number}} answer */
   const show = ({ keys, found }) => {
@@ -38,7 +45,7 @@ export function showRefused() {
     showTable("refused", ...(keys.length > 0 ? [] : [`${nothing} in the last ten minutes.`]));
   };
   rows.release();
-  return feed.follow(() => request("refused", { contains, limit: String(wanted) }), show, (error) => {
+  feed.follow(() => request("refused", { scope, contains, limit: String(wanted) }), show, (error) => {
     rows.clear();
     byId("refused-pages").hidden = true;
     showTable("refused", ...describe(error));

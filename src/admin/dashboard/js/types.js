@@ -21,6 +21,22 @@
  */
 
 /**
+ * What one replica and the sum over all have in common.
+ * @typedef {object} Figures
+ * @property {CallCounts & {degraded: number, store_errors: number, invalid: number}} calls
+ * @property {{domain: string, path: string}[]} busiest_rules
+ */
+
+/**
+ * @typedef {object} Fleet
+ * @property {number} replicas
+ * @property {Figures["calls"]} calls
+ * @property {Figures["calls"] & {scripts: number, script_seconds: number}} per_second
+ * @property {number[]} latency
+ * @property {{domain: string, path: string, per_second: CallCounts}[]} busiest_rules
+ */
+
+/**
  * @typedef {object} Store
  * @property {boolean} shared
  * @property {boolean} proven
