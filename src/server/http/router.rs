@@ -7,6 +7,7 @@ use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use tokio::{net::TcpListener, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::panics;
 use crate::server::{accept, request::MAX_HTTP_HEAD};
 
 const MAX_CONNECTIONS: usize = 256;
@@ -26,13 +27,13 @@ pub async fn serve_router(listener: TcpListener, router: axum::Router) {
         if connections.len() == MAX_CONNECTIONS {
             connections.pop_front();
         }
-        connections.push_back(AbortOnDropHandle::new(tokio::spawn(async move {
+        connections.push_back(AbortOnDropHandle::new(tokio::spawn(panics::contained(async move {
             let mut connection = pin!(connection);
             if timeout(MAX_AGE, connection.as_mut()).await.is_err() {
                 connection.as_mut().graceful_shutdown();
                 // An error is the client's.
                 let _ = timeout(MAX_AGE, connection).await;
             }
-        })));
+        }))));
     }
 }
