@@ -130,6 +130,9 @@ impl Embedded {
                 return (keys, Some((home as u64) << 32 | u64::from(next)));
             }
             (home, from) = (home + 1, 0);
+            if keys.len() >= count && home < self.counters.shards.len() {
+                return (keys, Some((home as u64) << 32));
+            }
         }
         (keys, None)
     }
