@@ -85,8 +85,15 @@ impl<'r> Finder<'r> {
             // Plans that share a counter differ in size, but a report still goes by their name.
             let name = limits.first().and_then(|(_, first)| first.name.clone());
             let name = name.filter(|name| limits.iter().all(|(_, limit)| limit.name.as_ref() == Some(name)));
-            let retain = limits.iter().filter_map(|(_, limit)| limit.retain).max();
-            Some(Limit { name, retain, ..Limit::from_identity(&identity, MAX_LIMIT)? })
+            let mut like = Limit { name, ..Limit::from_identity(&identity, MAX_LIMIT)? };
+            for (_, limit) in &limits {
+                like.retain = like.retain.max(limit.retain);
+                if limit.reserve > 0 {
+                    like.timeout = if like.reserve > 0 { like.timeout.max(limit.timeout) } else { limit.timeout };
+                    like.reserve = like.reserve.max(limit.reserve);
+                }
+            }
+            Some(like)
         })?;
         let rule = limits.first().filter(|_| limits.len() == 1).map(|(rule, _)| &self.rules.all()[rule.id]);
         let (counter, limit_is_known) = (Counter::new(key.clone(), limit), known.is_some());

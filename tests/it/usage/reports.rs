@@ -91,16 +91,17 @@ async fn a_records_key_value_and_life_do_not_change() {
 #[tokio::test]
 async fn plans_that_share_a_counter_are_reported_by_their_limits_name() {
     let plan = |plan, size| {
-        let limit = format!("{{name: monthly, requests_per_unit: {size}, unit: month, count_by: [customer]}}");
+        let limit = format!("{{name: monthly, requests_per_unit: {size}, unit: month, reserve: 3, count_by: [customer]}}");
         format!("{{key: plan, value: {plan}, descriptors: [{{key: customer, rate_limit: {limit}}}]}}")
     };
     let rules = format!("{{domain: test, descriptors: [{}, {}]}}", plan("free", 10), plan("pro", 100));
     let server = start(Server::with_rules(&rules)).await;
     for call in ["plan=free,customer=a", "plan=pro,customer=a"] {
-        server.client().passes(call, 2).await;
+        server.client().passes(Request::new(call).cost(2), 1).await;
     }
     let csv = counters(&server, "list --name monthly --csv").await.stdout;
-    assert_eq!(rows(&csv)[0][..5], ["test", "customer=a", "monthly", "4", ""]);
+    assert_eq!(rows(&csv)[0][..5], ["test", "customer=a", "monthly", "0", ""]);
+    assert_eq!(column(&counters(&server, "list --json").await.json(), "held"), json!([4]));
 }
 
 #[tokio::test]
