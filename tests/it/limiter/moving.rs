@@ -1,5 +1,7 @@
 //! Exporting from one store and importing into another.
 
+use std::collections::BTreeMap;
+
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use sluicegate::{
     limiter::{Adjustment, Ended, PortableCounter, Size, Target},
@@ -108,6 +110,22 @@ cases! {
         assert_eq!(from.passes("job=a; tokens=a", 2).await, 1);
         assert_eq!(import(&to, &export(&from).await).await, (1, 0));
         assert_eq!(to.statuses("job=a; tokens=a").await, "0 40");
+    }
+
+    async fn of_two_penalties_or_notices_the_later_stays(backend) {
+        let rig = backend.usual("fixed_window").await;
+        let now = rig.clock.now();
+        let made_at = |later: u64| {
+            let (ends, forgotten) = (now + 60_000_000 + later, now + 900_000_000 + later);
+            let keys = [("notified-80%-3-1801479600", [now + later, 1, 0]), ("penalty", [ends, 60_000_000, forgotten])];
+            let name = |ending| format!("test:user=a:f1h:{ending}");
+            Export(keys.map(|(ending, numbers)| PortableCounter { name: name(ending), numbers, expires: forgotten }).into(), vec![])
+        };
+        for (later, changed) in [(5, 2), (5, 0), (1, 0), (9, 2)] {
+            assert_eq!(import(&rig, &made_at(later)).await.0, changed);
+        }
+        let held = |Export(keys, _)| BTreeMap::from_iter(keys.into_iter().map(|key| (key.name, key.numbers)));
+        assert_eq!(held(export(&rig).await), held(made_at(9)));
     }
 
     async fn a_rule_becomes_sensitive_and_keeps_its_counts(backend) {

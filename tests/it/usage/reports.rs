@@ -91,7 +91,8 @@ async fn a_records_key_value_and_life_do_not_change() {
 #[tokio::test]
 async fn plans_that_share_a_counter_are_reported_by_their_limits_name() {
     let plan = |plan, size| {
-        let limit = format!("{{name: monthly, requests_per_unit: {size}, unit: month, reserve: 3, count_by: [customer]}}");
+        let limit =
+            format!("{{name: monthly, requests_per_unit: {size}, unit: month, reserve: 3, count_by: [customer]}}");
         format!("{{key: plan, value: {plan}, descriptors: [{{key: customer, rate_limit: {limit}}}]}}")
     };
     let rules = format!("{{domain: test, descriptors: [{}, {}]}}", plan("free", 10), plan("pro", 100));
