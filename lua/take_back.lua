@@ -19,9 +19,12 @@ return function(now, terms, steps, first, last, counters, saved, out)
     local n, t, o = steps[2 * i - 1] * 4, terms[steps[2 * i]], 4 * i
     local fits = out[o - 3] % 2 == 1
     local cost = (t.keep == 1 or out[o - 3] % 4 == 2) and t.cost or 0
-    local _, left, reset, _, whole_at, a, b, c =
+    local fits_alone, left, reset, _, whole_at, a, b, c =
       t.step(t, now, cost, true, counters[n - 2], counters[n - 1], counters[n])
-    if whole_at then
+    if fits_alone and not fits and t.keep == 2 then
+      -- Only the call's own costs before it made this one too large, so it closes no window.
+      out[o - 3] = 0
+    elseif whole_at then
       counters[n - 3], counters[n - 2], counters[n - 1], counters[n] = whole_at, a, b, c
     end
     if fits then

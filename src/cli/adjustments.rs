@@ -7,6 +7,7 @@ use http::Method;
 use super::{
     output::{self, Format, Outcome},
     remote::Admin,
+    runtime::block_on,
 };
 use crate::{
     admin::{
@@ -168,7 +169,7 @@ impl End {
 
 pub fn run_override(Override { action, admin }: Override) -> Result<Outcome> {
     let client = admin.client()?;
-    super::block_on(async {
+    block_on(async {
         match action {
             Action::Set(Set { subject, name, size, end }) => {
                 let (to, times) = (size.to.map(|it| it.to_string()), size.times.map(|it| it.to_string()));
@@ -194,12 +195,12 @@ pub fn run_override(Override { action, admin }: Override) -> Result<Outcome> {
 }
 
 pub fn block(Block { subject, end, admin }: Block) -> Result<Outcome> {
-    let made = super::block_on(ask(&admin.client()?, Method::PUT, "block", subject.query(end.query())))?;
+    let made = block_on(ask(&admin.client()?, Method::PUT, "block", subject.query(end.query())))?;
     conclude(subject.format, &made, "", "")
 }
 
 pub fn unblock(Unblock { subject, admin }: Unblock) -> Result<Outcome> {
-    let ended = super::block_on(ask(&admin.client()?, Method::DELETE, "block", subject.query([])))?;
+    let ended = block_on(ask(&admin.client()?, Method::DELETE, "block", subject.query([])))?;
     let nothing = "No block has just these entries. `sluicegate explain --server` shows any that refuses them.";
     conclude(subject.format, &ended, "Ended:\n", nothing)
 }

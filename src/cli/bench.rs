@@ -13,6 +13,7 @@ use indicatif::HumanCount;
 use super::{
     output::{self, Format, Outcome},
     remote::{DEFAULT_GRPC, Remote},
+    runtime::block_on,
     values::{duration, positive_duration},
 };
 use crate::{
@@ -85,7 +86,7 @@ fn rate(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let format = args.format;
-    let report = super::block_on(follow(args.plan()?))?;
+    let report = block_on(follow(args.plan()?))?;
     format.print(&report, || text(&report))?;
     warn(&report);
     Ok(Outcome::of(report.errors == 0))

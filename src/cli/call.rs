@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::{
     output::{self, Format, Outcome},
     remote::{DEFAULT_GRPC, Remote},
+    runtime::block_on,
 };
 use crate::{
     call::Descriptor,
@@ -95,7 +96,7 @@ struct Limit {
 pub fn run(args: Args) -> Result<Outcome> {
     let (target, timeout) = (args.remote.target(args.server.clone(), Protocol::Grpc)?, args.remote.timeout);
     let body = Grpc::encode(&args.request(), &mut BytesMut::new());
-    let mut response: RateLimitResponse = super::block_on(async {
+    let mut response: RateLimitResponse = block_on(async {
         let mut client = Grpc::connect(&target).await?;
         let answer = tokio::time::timeout(timeout, client.call(body)).await;
         answer.ok().with_context(|| format!("no answer from {} in {timeout:?}", args.server))?

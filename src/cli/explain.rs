@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::{
     loading::Loading,
     output::{self, Format, Outcome},
+    runtime::block_on,
 };
 use crate::{
     call::{Call, Descriptor},
@@ -57,14 +58,14 @@ fn work_out(args: &Args) -> Result<Explanation> {
     let rules = args.loading.load(path)?;
     let call = Call { domain: args.domain.clone().into(), descriptors: args.descriptors.clone(), hits_addend: 0 };
     let keys = KeySpace::new(&store.key_prefix, store.hash_tags);
-    super::block_on(async { Ok(limiter::explain(&call, &rules, &options, &keys).await?) })
+    block_on(async { Ok(limiter::explain(&call, &rules, &options, &keys).await?) })
 }
 
 fn ask(server: &str, args: &Args) -> Result<Explanation> {
     let descriptors: Vec<_> = args.descriptors.iter().map(ToString::to_string).collect();
     let mut query = vec![("domain", args.domain.as_str())];
     query.extend(descriptors.iter().map(|descriptor| ("descriptor", descriptor.as_str())));
-    super::block_on(Client::new(server, args.admin_token.clone())?.get("/api/explain", &query))
+    block_on(Client::new(server, args.admin_token.clone())?.get("/api/explain", &query))
 }
 
 fn text(explained: &Explained) -> String {

@@ -11,6 +11,7 @@ mod loading;
 mod logs;
 pub mod output;
 mod remote;
+mod runtime;
 mod simulate;
 mod suggest;
 mod test;
@@ -108,11 +109,6 @@ fn completions(shell: clap_complete::Shell) -> Result<Outcome> {
     clap_complete::generate(shell, &mut Cli::command(), "sluicegate", &mut script);
     output::print(String::from_utf8(script)?)?;
     Ok(Outcome::Yes)
-}
-
-/// Runs a command's asynchronous part on this thread.
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
 #[cfg(test)]

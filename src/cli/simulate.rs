@@ -12,6 +12,7 @@ use super::{
     loading::{self, Loading},
     logs::{Logs, Overview, part, timestamp},
     output::{self, Format, Outcome},
+    runtime::block_on,
 };
 use crate::{
     mask,
@@ -86,7 +87,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     if baseline.as_ref().is_some_and(|baseline| baseline.domain(domain.as_bytes()).is_none()) {
         output::remark(format_args!("warning: the baseline has no domain {domain:?}, so it refuses nothing"));
     }
-    let report = super::block_on(args.replay(&rules, baseline, &domain))?;
+    let report = block_on(args.replay(&rules, baseline, &domain))?;
     if !args.each {
         args.format.print(&report, || text(&report))?;
     }

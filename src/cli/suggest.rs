@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::{
     logs::{Logs, Overview, part},
     output::{self, Format, Outcome},
+    runtime::block_on,
 };
 use crate::{
     limit::{Keyword, Unit},
@@ -66,7 +67,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     }
     let log = args.logs.overview(stream, &calls)?;
     let trying = |rate, burst| bar.set_message(format!("trying {rate} per {}, burst {burst}", args.per.word()));
-    let suggestion = super::block_on(recording.suggest(args.refuse, args.logs.top, trying))?;
+    let suggestion = block_on(recording.suggest(args.refuse, args.logs.top, trying))?;
     bar.finish_and_clear();
 
     let (report, window) = (Report { log, suggestion }, Duration::from_secs(args.per.seconds()));

@@ -13,6 +13,7 @@ use super::{
     live::Live,
     loading::{self, Loading},
     output::{self, Format, Outcome},
+    runtime::block_on,
 };
 use crate::{
     rules::{
@@ -59,7 +60,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     let (mut report, mut loaded) = (Report::default(), Loaded::new());
     for path in &args.files {
         for suite in test_file::read(path).map_err(|problems| anyhow!("the tests cannot be read:\n{problems}"))? {
-            let run = super::block_on(args.run_suite(path, suite, &mut loaded, &mut report));
+            let run = block_on(args.run_suite(path, suite, &mut loaded, &mut report));
             run.with_context(|| format!("cannot run {}", path.display()))?;
         }
     }

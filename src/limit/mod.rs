@@ -22,8 +22,8 @@ pub const MAX_HOLDERS: u64 = 1_000_000;
 pub const DEFAULT_TIMEOUT: Micros = 600 * SECOND;
 pub const MAX_TIMEOUT: Micros = 86_400 * SECOND;
 
-/// Follows the identity in the key of an override's own bucket. Part of the stored format.
-pub const OVERRIDE_SUFFIX: &[u8] = b"+override";
+/// Comes between the identity and the rate in the key of an override's own bucket. Part of the stored format.
+pub const OVERRIDE_SUFFIX: &str = "+override";
 
 /// A length of time as rules spell it, in its largest whole unit: `45d`, `90m`.
 pub fn time_text(time: Micros) -> String {
@@ -172,7 +172,8 @@ impl Limit {
 
     /// A limit of some size with this identity.
     pub fn from_identity(identity: &[u8], rate: u64) -> Option<Self> {
-        let (letter, window) = identity.strip_suffix(OVERRIDE_SUFFIX).unwrap_or(identity).split_first()?;
+        let (letter, window) =
+            str::from_utf8(identity).ok()?.split(OVERRIDE_SUFFIX).next()?.as_bytes().split_first()?;
         let (algorithm, window) = (Algorithm::from_letter(*letter)?, str::from_utf8(window).ok()?);
         let window = match algorithm {
             Algorithm::InFlight => window.is_empty().then(|| Unit::Minute.into())?,

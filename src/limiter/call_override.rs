@@ -36,11 +36,13 @@ impl CallOverride {
         Self { limit, replaces }
     }
 
-    /// A bucket refills at the rate of whoever writes it, so an override would give back what the rule's limit has
-    /// used. It gets a bucket of its own, which this returns, and which starts from the rule's.
+    /// A bucket refills at the rate of whoever writes it, so an override would give back what another limit has used.
+    /// Each size gets a bucket of its own, which this returns, and which starts from `counter`.
     pub fn own_bucket(&self, counter: &Counter, rule: Option<&Rule>) -> Option<Counter> {
-        let replaced = &rule?.limits[self.replaces?];
-        (self.limit.algorithm.is_bucket() && self.limit.size() != replaced.size())
-            .then(|| Counter::new([&counter.key[..], OVERRIDE_SUFFIX].concat().into(), self.limit.clone()))
+        let replaced = rule.zip(self.replaces).map(|(rule, at)| rule.limits[at].size());
+        (self.limit.algorithm.is_bucket() && replaced != Some(self.limit.size())).then(|| {
+            let key = [&counter.key[..], format!("{OVERRIDE_SUFFIX}{}", self.limit.rate).as_bytes()].concat();
+            Counter::new(key.into(), self.limit.clone())
+        })
     }
 }

@@ -150,13 +150,7 @@ impl Limiter {
             plan.uses.holds.then(|| holds::allow_wait(&mut plan, caller, deadline.began, global.options.max_hold));
 
         // What this replica can decide by itself.
-        let is_decided = global.refusals.as_ref().is_some_and(|refusals| {
-            self.remembered.recall(&mut plan, refusals, asked, background);
-            if plan.uses.leases && !plan.remembered {
-                self.leases.draw(&mut plan, background);
-            }
-            plan.remembered || plan.uses.tolerance && tolerance::admit(&mut plan, &self.writes)
-        });
+        let is_decided = self.decide_from_memory(&mut plan, asked);
 
         // The rest is for the store, or for the fallback where that fails.
         if !is_decided {
@@ -196,6 +190,16 @@ impl Limiter {
         blocked.set_resets(&mut plan);
         let hold = may_wait.and_then(|may_wait| may_wait.hold(&plan, verdict));
         Ok(Answer { hold, ticket, ..plan.answer(verdict, rules) })
+    }
+
+    /// Fills in the checks that need no round trip, and returns whether the call then needs none.
+    fn decide_from_memory(&self, plan: &mut Plan, asked: Micros) -> bool {
+        let Some(refusals) = &self.global().refusals else { return false };
+        self.remembered.recall(plan, refusals, asked, &self.background);
+        if plan.uses.leases && !plan.remembered {
+            self.leases.draw(plan, &self.background);
+        }
+        plan.remembered || plan.uses.tolerance && tolerance::admit(plan, &self.writes)
     }
 
     /// Refunds and leaky buckets may each need a round trip before the one that decides.

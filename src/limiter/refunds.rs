@@ -10,13 +10,13 @@ use parking_lot::Mutex;
 
 use super::{
     background::Background,
-    plan::{Check, Missed, Plan},
+    plan::{Check, Missed, Plan, Source},
     verdict::Verdict,
 };
 use crate::{
     limit::{Micros, SECOND, Unit, Window},
     rules::{Rule, Rules},
-    store::{self, Action, Counter, Deadline, KeySpace, Op, Part, Stem, Take},
+    store::{self, Action, Counter, Deadline, Failure, KeySpace, Op, Part, Stem, Store, Take},
 };
 
 /// How long a thread goes by the store's word that a rule has had no refunds, and that it has.
@@ -84,10 +84,13 @@ impl Refunds {
         }
         ops.append(&mut announcements);
         context.background.store.run(&mut ops, deadline).await;
+        let failures = in_memory_where_failed(&mut ops, &context.background.store);
         let refunds = plan.checks.iter_mut().filter_map(|check| Some((refunded(check)?, check)));
-        for ((cost, check), marks) in refunds.zip(&ops) {
+        for (((cost, check), marks), failure) in refunds.zip(&ops).zip(failures) {
             let unspent = marks.outcome().map_or(0, |outcome| outcome.left.unsigned_abs());
             check.op.action = Action::Refund(cost.saturating_sub(unspent));
+            // Redis's own marks are not known, so Redis must not get the refund.
+            check.op.result = failure.map(|failure| Err(Failure { maybe_charged: false, ..failure }));
         }
     }
 
@@ -105,9 +108,9 @@ impl Refunds {
             if is_known && !has_refunds {
                 continue;
             }
-            for check in
-                checks.iter().filter(|it| it.is_limit() && !it.is_charged() && it.missed != Some(Missed::Uncertain))
-            {
+            // Redis may have a charge that got no reply, unless the counter is known to be spent.
+            let may_be_charged = |it: &Check| it.missed == Some(Missed::Uncertain) && it.source == Source::Store;
+            for check in checks.iter().filter(|it| it.is_limit() && !it.is_charged() && !may_be_charged(it)) {
                 let Some(Take { cost: cost @ 1.., .. }) = check.take() else { continue };
                 let ask = (!is_known).then(|| Op::new(context.refund_marks(rule), Action::LOOK));
                 unspent.push((rule, ask, Op::new(refusal_marks(&check.op.counter), Action::Take(Take::new(cost)))));
@@ -136,10 +139,17 @@ impl Refunds {
                 })
             });
             let marks = marks.map(|(.., marks)| marks).collect();
-            background.run(marks).await;
+            in_memory_where_failed(&mut background.run(marks).await, &background.store);
         };
         context.background.finish(work, wait).await;
     }
+}
+
+/// Marks that Redis did not take are kept in this replica, for the policy `local`. Returns each op's failure.
+fn in_memory_where_failed(ops: &mut [Op], store: &Store) -> Vec<Option<Failure>> {
+    let failures = ops.iter_mut().map(|op| op.result.take_if(|result| result.is_err())?.err()).collect();
+    store.run_locally(ops);
+    failures
 }
 
 impl Context<'_> {

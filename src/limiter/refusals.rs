@@ -96,6 +96,9 @@ impl Refusals {
     /// `may_be_stale` lets a refusal answer beyond its 100 ms while Redis is slow.
     pub fn recall(&self, op: &Op, take: Take, now: Micros, may_be_stale: bool) -> Recalled {
         let recalled = self.with(op, now, |refusal| {
+            if !refusal.covers(op) {
+                return Some(Recalled::Nothing);
+            }
             let is_slow = matches!(refusal.refresh, Refresh::Sent(at) if now >= at + SLOW);
             let age = now.checked_sub(refusal.asked)?;
             let is_fresh = now < refusal.fresh_until && (age < FRESH || may_be_stale) || is_slow && may_be_stale;
@@ -128,13 +131,17 @@ impl Refusals {
     /// The outcome of an op that the store has not decided, if the counter cannot have room for it yet.
     pub fn last_known(&self, op: &Op, take: Take, now: Micros) -> Option<Outcome> {
         self.with(op, now, |refusal| {
-            let (size, age) = (op.counter.limit.size(), now.checked_sub(refusal.asked)?);
-            if size.0 > refusal.size.0 || size.1 > refusal.size.1 {
-                return None;
-            }
-            let costs_as_much = take.cost >= refusal.cost && take.max_wait <= refusal.max_wait;
-            let outcome =
-                refusal.after(age, if costs_as_much { refusal.outcome.reset } else { refusal.outcome.spent_for })?;
+            let wait = match op.counter.limit.algorithm {
+                // What was used holds under any limit.
+                Algorithm::FixedWindow => {
+                    let left = refusal.outcome.left + (op.counter.limit.rate as i64 - refusal.size.0 as i64);
+                    (left.max(0).unsigned_abs() < take.cost.max(1)).then_some(refusal.outcome.reset)?
+                }
+                _ if !refusal.covers(op) => return None,
+                _ if take.cost >= refusal.cost && take.max_wait <= refusal.max_wait => refusal.outcome.reset,
+                _ => refusal.outcome.spent_for,
+            };
+            let outcome = refusal.after(now.checked_sub(refusal.asked)?, wait)?;
             if op.failure().is_some_and(|failure| failure.maybe_charged) {
                 refusal.fresh_until = now + AFTER_TIMEOUT;
             }
@@ -151,14 +158,22 @@ impl Refusals {
         let key = op.counter.short_key();
         let given_back = &self.given_back[usize::from(self.hasher.hash_one(&key) as u8)];
         let (take, outcome) = match (op.action, op.outcome()) {
-            (Action::Refund(_) | Action::Undo { .. }, _) if op.failure().is_none_or(|it| it.maybe_charged) => {
+            (Action::Refund(0), _) => return,
+            // It may have been given back, which only the store can say.
+            (Action::Refund(_) | Action::Undo { .. }, None) => {
+                return self.with(op, now, |refusal| refusal.fresh_until = 0).unwrap_or_default();
+            }
+            (Action::Refund(_) | Action::Undo { .. }, Some(_)) => {
                 given_back.store(now, Relaxed);
                 return self.counters.shard(&key).lock().remove(&key);
             }
             (_, None) => return self.with(op, now, |refusal| refusal.refresh = Refresh::Idle).unwrap_or_default(),
             (Action::Take(take), Some(outcome)) if !outcome.fits => (Some(take), *outcome),
             (_, Some(outcome)) if outcome.spent_for > 0 => (None, Outcome { reset: outcome.spent_for, ..*outcome }),
-            _ if now < self.last_end.load(Relaxed) => return self.counters.shard(&key).lock().remove(&key),
+            // Room under a larger limit says nothing of the one that refused.
+            _ if self.with(op, now, |refusal| refusal.covers(op)) == Some(true) => {
+                return self.counters.shard(&key).lock().remove(&key);
+            }
             _ => return,
         };
         let mut shard = self.counters.shard(&key).lock();
@@ -189,6 +204,12 @@ impl Refusals {
 }
 
 impl Refusal {
+    /// Whether the op's limit is no larger than the one that refused.
+    fn covers(&self, op: &Op) -> bool {
+        let (rate, capacity) = op.counter.limit.size();
+        rate <= self.size.0 && capacity <= self.size.1
+    }
+
     /// Its outcome at some age, unless the wait is over.
     fn after(&mut self, age: Micros, wait: Micros) -> Option<Outcome> {
         let reset = wait.checked_sub(age).filter(|wait| *wait > 0)?;

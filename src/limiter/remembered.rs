@@ -94,10 +94,10 @@ pub fn learn(plan: &Plan, refusals: &Refusals, asked: Micros, now: impl Fn() -> 
         let is_spent = check.op.outcome().is_some_and(|outcome| !outcome.fits || outcome.spent_for > 0);
         check.is_limit() && check.source == Source::Store && (is_spent || check.was_spent || check.take().is_none())
     };
-    for check in plan.checks.iter().filter(is_news).take(MAX_CHECKS) {
-        // A counter that is in the call twice may have been refused because of the call itself.
-        let same = |other: &&Check| other.op.counter.key == check.op.counter.key;
-        if check.take().is_none() || plan.checks.iter().filter(same).count() == 1 {
+    for (i, check) in plan.checks.iter().enumerate().filter(|(_, check)| is_news(check)).take(MAX_CHECKS) {
+        // A counter that is in the call twice may have refused the second time because of the first.
+        let is_first = || plan.checks[..i].iter().all(|other| other.op.counter.key != check.op.counter.key);
+        if !check.is_over() || is_first() {
             refusals.learn(&check.op, asked, now());
         }
         if plan.uses.stated_costs && check.op.outcome().is_some() {

@@ -21,12 +21,17 @@ pub fn settle(plan: &mut Plan, verdict: Verdict, leases: &Leases, writes: &Write
     let (background, mut remote, mut first) = (writes.background(), Corrections::default(), 0);
     for checks in plan.descriptors_mut() {
         let admitted = verdict.admits(checks);
-        for (i, check) in checks.iter_mut().enumerate() {
+        for i in 0..checks.len() {
+            let (before, [check, ..]) = checks.split_at_mut(i) else { continue };
             let Some(action) = correction(check, admitted) else { continue };
             match (check.source, action) {
                 (Source::Store, _) => {
                     remote.0.push(first + i);
                     remote.1.push(Op::new(check.op.counter.clone(), action));
+                    if let (Action::Take(Take { inherit: true, .. }), Some(earlier)) = (action, before.last()) {
+                        remote.0.push(first + i - 1);
+                        remote.1.push(Op::new(earlier.op.counter.clone(), Action::LOOK));
+                    }
                     correct(check, action, None);
                 }
                 (Source::Local, _) => {
@@ -57,7 +62,7 @@ pub fn settle(plan: &mut Plan, verdict: Verdict, leases: &Leases, writes: &Write
         }
         first += checks.len();
     }
-    // A leaky bucket takes back only its last turn.
+    // The latest first, since a leaky bucket takes back only its last turn.
     remote.0.reverse();
     remote.1.reverse();
     remote
@@ -70,7 +75,10 @@ fn correction(check: &Check, admitted: bool) -> Option<Action> {
         _ if take.keep == Keep::Always => None,
         // A holder's removal must be repeated until it succeeds, which the stage of tickets does.
         Cost::Held if check.op.counter.holder().is_some() => None,
-        Cost::Usage => (!outcome.charged).then_some(Action::Take(Take { keep: Keep::Always, ..Take::new(take.cost) })),
+        Cost::Usage => {
+            let usage = Take { keep: Keep::Always, inherit: take.inherit, ..Take::new(take.cost) };
+            (!outcome.charged).then_some(Action::Take(usage))
+        }
         _ if admitted || !(outcome.charged && outcome.fits) => None,
         _ => Some(Action::Undo { cost: take.cost, receipt: outcome.receipt }),
     }
@@ -89,6 +97,9 @@ fn correct(check: &mut Check, action: Action, done: Option<&Op>) {
 fn keep_for_later(checks: &[Check], admitted: bool, writes: &WriteBehind) {
     let mut undecided = Vec::new();
     for check in checks {
+        if let (Source::Local, Purpose::Limit, Action::Refund(cost)) = (check.source, check.purpose, check.op.action) {
+            writes.subtract(&check.op.counter, cost);
+        }
         let (Some(missed), Some(Take { cost: cost @ 1.., .. })) = (check.missed, check.take()) else { continue };
         let is_due = match check.cost {
             Cost::Usage => true,
@@ -124,8 +135,8 @@ impl Corrections {
         let work = async move {
             let ops = later.background().run(ops).await;
             for op in ops.iter().filter(|op| op.failure().is_some_and(|failure| !failure.maybe_charged)) {
-                if let Action::Take(usage) = op.action {
-                    later.add(&op.counter, usage.cost);
+                if let Action::Take(Take { cost: cost @ 1.., .. }) = op.action {
+                    later.add(&op.counter, cost);
                 }
             }
             ops

@@ -90,6 +90,14 @@ impl WriteBehind {
         self.change(Due::NextTick, |state| state.add_if_room(write));
     }
 
+    /// Takes a refund off the cost that waits for a counter, as far as there is any.
+    pub fn subtract(&self, counter: &Counter, refund: u64) {
+        let key = Write { counter: counter.clone(), cost: 0, held: 0, at: self.background.store.now() }.key();
+        if let Some(write) = self.state.lock().writes.get_mut(&key) {
+            write.cost = write.cost.saturating_sub(refund).max(write.held);
+        }
+    }
+
     /// Whether a tolerance may admit more. It stops early, and leaves the rest of the room to usage.
     pub fn has_room(&self) -> bool {
         let state = self.state.lock();
@@ -119,6 +127,8 @@ impl WriteBehind {
                 }
                 undecided.costs.push((cost, at));
                 state.undecided_bytes += undecided.bytes() - before;
+            } else {
+                METRICS.usage_overflow.inc_by(cost as f64);
             }
         });
     }

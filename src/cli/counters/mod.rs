@@ -14,6 +14,7 @@ use super::{
     adjustments,
     output::{self, Format, Outcome},
     remote::Admin,
+    runtime::block_on,
 };
 use crate::{
     admin::counters::{Counter, Counters},
@@ -73,7 +74,7 @@ struct Reset {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let client = args.admin.client()?;
-    super::block_on(async {
+    block_on(async {
         match args.action {
             Action::List(args) => list::run(&client, &args).await,
             Action::Get(args) => get(&client, &args).await,

@@ -48,6 +48,46 @@ async fn a_counter_that_was_last_seen_spent_refuses_under_every_policy_but_allow
 }
 
 #[tokio::test]
+async fn neither_a_refused_calls_refund_nor_a_larger_override_makes_a_refusal_forgotten() {
+    let redis = Redis::start().await;
+    let server = Server::with_rules(&rules(1).await).redis(&redis).start().await;
+    let [refunded, overridden, twice] = ["a", "b", "c"].map(|user| format!("error=fixed_window,user={user}"));
+    let (client, twice) = (server.client(), format!("{twice}; {twice}"));
+    client.verdict(Request::new(&refunded).refund(1)).await;
+    assert_eq!(client.passes(&refunded[..], 2).await + client.passes(&overridden[..], 2).await, 2);
+    client.verdict(Request::new(&refunded).refund(1)).await;
+    assert_eq!(client.verdict(Request::new(&overridden).limit(9, "day").cost(0)).await, Verdict::Ok);
+    assert_eq!(client.verdict(Request::new(&twice).limit(2, "day")).await, Verdict::Ok);
+    redis.freeze();
+    for call in [&refunded, &overridden, &twice, &refunded] {
+        assert_eq!(client.verdict(&call[..]).await, Verdict::OverLimit, "{call}");
+        client.verdict(Request::new(&refunded).refund(1)).await;
+    }
+}
+
+#[tokio::test]
+async fn under_local_a_refund_gives_back_what_was_spent_and_no_more() {
+    let mut redis = Redis::start().await;
+    let server = Server::with_rules(&rules(1).await).redis(&redis).start().await;
+    let (client, user) = (server.client(), "local=fixed_window,user=a");
+    redis.kill();
+    server.wait_for_log("is failing").await;
+    for _ in 0..2 {
+        assert_eq!(client.verdict(user).await, Verdict::Ok);
+        client.verdict(Request::new(user).refund(1)).await;
+    }
+    assert_eq!(client.verdict(user).await, Verdict::Ok);
+    for _ in 0..3 {
+        assert_eq!(client.verdict(user).await, Verdict::OverLimit);
+        client.verdict(Request::new(user).refund(1)).await;
+    }
+    redis.restart().await;
+    eventually("the cost to be written", async || !redis.keys("*local*f1d").is_empty()).await;
+    let stored: Vec<u8> = redis.query(&["GET", &redis.keys("*local*f1d")[0]]);
+    assert_eq!(stored[8..16], 1_f64.to_le_bytes());
+}
+
+#[tokio::test]
 async fn a_known_refusal_ends_when_its_counter_could_pass() {
     let limit = "{algorithm: token_bucket, requests_per_unit: 1, unit: second, unit_multiplier: 2, burst: 1000}";
     let redis = Redis::start().await;

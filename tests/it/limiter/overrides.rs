@@ -15,7 +15,18 @@ cases! {
         let rig = backend.limit("algorithm: token_bucket, requests_per_unit: 100, unit: day").await;
         assert!(rig.allows("user=a cost=60").await);
         assert_eq!(rig.passes("user=a limit=70/day", 20).await, 10);
-        assert_eq!(rig.passes("user=a limit=75/day", 20).await, 5);
+        assert_eq!(rig.statuses("user=a limit=75/day cost=0").await, "15");
+        assert!(!rig.allows("user=a limit=75/day cost=20").await && !rig.allows("user=a limit=75/day").await, "usage");
+    }
+
+    async fn an_override_gives_a_smaller_one_nothing_back(backend) {
+        let rig = backend.limit("algorithm: token_bucket, requests_per_unit: 100, unit: day").await;
+        for unit in ["day", "hour"] {
+            assert_eq!(rig.passes(&format!("user=a limit=5/{unit}"), 6).await, 5);
+            rig.advance(1.0);
+            assert!(rig.allows(&format!("user=a limit=4000000000/{unit}")).await);
+            assert!(!rig.allows(&format!("user=a limit=5/{unit}")).await);
+        }
     }
 
     async fn an_override_replaces_only_the_limit_with_its_window(backend) {

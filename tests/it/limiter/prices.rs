@@ -73,6 +73,8 @@ cases! {
         assert!(rig.allows("tokens=a").await && !rig.allows("tokens=a cost=5000").await && !rig.allows("tokens=a").await);
         assert!(!rig.allows("tokens=a cost=5000").await);
         assert_eq!(rig.used("tokens=a").await, [5_001]);
+        assert!(!rig.allows("tokens=b cost=600; tokens=b cost=600").await);
+        assert_eq!(rig.used("tokens=b").await, [0], "a cost that would fit by itself closes nothing");
     }
 
     async fn the_refund_of_a_refused_call_frees_nothing_on_any_replica(backend) {

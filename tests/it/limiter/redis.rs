@@ -242,7 +242,7 @@ async fn marks_and_an_overrides_bucket_have_keys_of_their_own() {
         rig.ask(call).await;
     }
     let value = |key: &str| redis.query::<Vec<u8>>(&["GET", &format!("{{222}}test:user=a:{key}")]);
-    assert_eq!(value("t1h+override"), doubles([now, 1, 0]));
+    assert_eq!(value("t1h+override5"), doubles([now, 1, 0]));
     assert_eq!(value("checks"), doubles([now, 0, 0]));
     assert_eq!(value("t1h:refused"), doubles([now, 9, 0]));
     assert_eq!(redis.keys("*test:rule#*:refunds").len(), 1);
