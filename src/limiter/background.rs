@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use tokio::time::{self, Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Global, notices};
+use super::{Global, notices::Notice};
 use crate::{
     limit::Micros,
     store::{Deadline, Format, Op, Store},
@@ -44,7 +44,7 @@ impl Background {
         }
         let due: Vec<_> = ops.iter().filter_map(|op| self.global.notices.due(op)).collect();
         if !due.is_empty() {
-            notices::claim(due, self).await;
+            self.global.notices.claim(due, &self.store).await;
         }
         ops
     }
@@ -62,6 +62,14 @@ impl Background {
         let task = self.tasks.spawn(work);
         let end = self.store.end_of(wait?).filter(|end| *end > Instant::now())?;
         time::timeout_at(end, task).await.ok()?.ok()
+    }
+
+    /// Claims notices, which no call waits for.
+    pub async fn start_claims(self: &Arc<Self>, due: Vec<Notice>) {
+        if !due.is_empty() {
+            let this = self.clone();
+            self.finish(async move { this.global.notices.claim(due, &this.store).await }, None).await;
+        }
     }
 
     /// Ends at this replica's next turn, of those that come at such an interval of the store's time.

@@ -175,7 +175,7 @@ impl Limiter {
             Box::pin(penalties::begin(&mut plan, background, deadline)).await;
         }
         if plan.uses.notices {
-            Box::pin(notices::watch(&plan, call, background)).await;
+            Box::pin(background.start_claims(global.notices.due_in(&plan, call))).await;
         }
         if let Some(unspent) = self.refunds.unspent(&plan, verdict, context) {
             Box::pin(self.refunds.mark(unspent, plan.remembered, context, deadline)).await;

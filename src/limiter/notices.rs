@@ -3,12 +3,9 @@
 //! A replica that sees a counter at or past a mark claims that mark in the store, once. The first to claim it reports
 //! it. Going by the level, and not by the call that crosses it, makes refunds, undone charges and late writes harmless.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 
 use super::{
-    background::Background,
     metrics::METRICS,
     plan::{Plan, Source},
 };
@@ -17,7 +14,7 @@ use crate::{
     call::{Call, Descriptor, Entry},
     limit::{Algorithm, Limit, Micros, Percent, SECOND, Unit, Window},
     mask,
-    store::{Action, Counter, Deadline, Format, KeySpace, Op, Parsed, Part, Take},
+    store::{Action, Counter, Deadline, Format, KeySpace, Op, Parsed, Part, Store, Take},
 };
 
 /// A claim that is forgotten is only made again.
@@ -89,36 +86,32 @@ impl Notices {
         let key = counter.short_key();
         self.0.shard(&key).lock().remove(&key);
     }
-}
 
-/// The stage of a call, which does not wait for its claims.
-pub async fn watch(plan: &Plan, call: &Call, background: &Arc<Background>) {
-    let counted =
-        plan.checks.iter().filter(|it| it.is_limit() && matches!(it.source, Source::Store | Source::Lease(_)));
-    let due = counted.filter_map(|check| {
-        let notice = background.global.notices.due(&check.op)?;
-        Some(Notice {
-            caller: Some((call.domain.clone(), mask::descriptor(&call.descriptors[check.descriptor]))),
-            ..notice
-        })
-    });
-    let due: Vec<_> = due.collect();
-    if !due.is_empty() {
-        let runner = background.clone();
-        background.finish(async move { claim(due, &runner).await }, None).await;
+    /// What is to be claimed after a call.
+    pub fn due_in(&self, plan: &Plan, call: &Call) -> Vec<Notice> {
+        let counted =
+            plan.checks.iter().filter(|it| it.is_limit() && matches!(it.source, Source::Store | Source::Lease(_)));
+        let due = counted.filter_map(|check| {
+            let notice = self.due(&check.op)?;
+            Some(Notice {
+                caller: Some((call.domain.clone(), mask::descriptor(&call.descriptors[check.descriptor]))),
+                ..notice
+            })
+        });
+        due.collect()
     }
-}
 
-/// Reports each mark that no replica has claimed before.
-pub async fn claim(notices: Vec<Notice>, background: &Background) {
-    let marks = || notices.iter().flat_map(|notice| notice.marks.iter().map(move |mark| (notice, *mark)));
-    let mut claims: Vec<_> = marks().map(|(notice, mark)| notice.claim(mark)).collect();
-    background.store.run(&mut claims, Deadline::none()).await;
-    for ((notice, mark), claim) in marks().zip(&claims) {
-        match claim.outcome() {
-            Some(outcome) if outcome.left == 0 => notice.report(mark, background.global.keys()),
-            Some(_) => {}
-            None => background.global.notices.forget(&notice.counter),
+    /// Reports each mark that no replica has claimed before.
+    pub async fn claim(&self, notices: Vec<Notice>, store: &Store) {
+        let marks = || notices.iter().flat_map(|notice| notice.marks.iter().map(move |mark| (notice, *mark)));
+        let mut claims: Vec<_> = marks().map(|(notice, mark)| notice.claim(mark)).collect();
+        store.run(&mut claims, Deadline::none()).await;
+        for ((notice, mark), claim) in marks().zip(&claims) {
+            match claim.outcome() {
+                Some(outcome) if outcome.left == 0 => notice.report(mark, &store.global().keys),
+                Some(_) => {}
+                None => self.forget(&notice.counter),
+            }
         }
     }
 }

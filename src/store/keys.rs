@@ -8,7 +8,7 @@ use fred::util::redis_keyslot;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 use sha2::{Digest, Sha256};
 
-use crate::limit::Limit;
+use crate::limit::{Limit, Micros, SECOND};
 
 /// A longer value is replaced by its hash.
 const MAX_VALUE: usize = 128;
@@ -103,6 +103,19 @@ impl Stem {
             push_hash(hash, &mut self.text);
         }
     }
+}
+
+/// The key of an ended window's record: the counter's key, `+`, and the window's start and end in seconds.
+pub fn record_key(counter: &[u8], (start, end): (Micros, Micros)) -> Bytes {
+    [counter, format!("+{}-{}", start / SECOND, end / SECOND).as_bytes()].concat().into()
+}
+
+/// Takes a [`record_key`] apart.
+pub fn parse_record_key(key: &Bytes) -> Option<(Bytes, (Micros, Micros))> {
+    let plus = memchr::memrchr(b'+', key)?;
+    let (start, end) = str::from_utf8(&key[plus + 1..]).ok()?.split_once('-')?;
+    let time = |seconds: &str| seconds.parse::<u64>().ok().filter(|it| *it < 1 << 33).map(|it| it * SECOND);
+    Some((key.slice(..plus), (time(start)?, time(end)?))).filter(|(_, (start, end))| start < end)
 }
 
 pub fn hashed(key: &[u8]) -> Bytes {

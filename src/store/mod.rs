@@ -12,6 +12,7 @@ mod op;
 pub mod redis;
 mod retention;
 mod script;
+mod step;
 mod stored;
 mod term;
 
@@ -32,11 +33,10 @@ pub use self::{
     config::{Config, MAX_HASH_TAGS},
     failure::{Failure, FailureKind},
     holders::HOLDER_COMMANDS,
-    keys::{KeySpace, Parsed, Part, Stem, escaped_value, hashed},
+    keys::{KeySpace, Parsed, Part, Stem, escaped_value, hashed, parse_record_key, record_key},
     metrics::script_totals,
     op::{Action, Counter, Format, Keep, Op, Outcome, Take},
     redis::{Reports, Stamp, Table},
-    retention::{parse_record_key, record_key},
     stored::Numbers,
 };
 use self::{embedded::Embedded, redis::Backend};

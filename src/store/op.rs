@@ -63,7 +63,7 @@ impl Counter {
     pub fn key_at(&self, now: Micros) -> Bytes {
         if self.format == Format::Retained {
             let Bounds { start, end, .. } = self.bounds(now);
-            return super::retention::record_key(&self.key, (start, end));
+            return super::keys::record_key(&self.key, (start, end));
         } else if !matches!(self.format, Format::Reference { .. }) {
             return self.key.clone();
         }

@@ -8,13 +8,11 @@
 
 use std::borrow::{Borrow, BorrowMut};
 
-use bytes::Bytes;
-
 use super::{
     Action, Counter, Format, Op, Take,
     term::{RETAINED, Step},
 };
-use crate::limit::{Bounds, Micros, SECOND};
+use crate::limit::{Bounds, Micros};
 
 impl Counter {
     /// Its records, if it has any. [`Counter::key_at`] gives the key of each.
@@ -22,19 +20,6 @@ impl Counter {
         let format = if self.format == Format::Native { Format::Retained } else { self.format };
         self.limit.retain.map(|_| Self { format, ..self.clone() })
     }
-}
-
-/// The counter's key, `+`, and the window's start and end in seconds. Part of the stored format.
-pub fn record_key(counter: &[u8], (start, end): (Micros, Micros)) -> Bytes {
-    [counter, format!("+{}-{}", start / SECOND, end / SECOND).as_bytes()].concat().into()
-}
-
-/// Takes a [`record_key`] apart.
-pub fn parse_record_key(key: &Bytes) -> Option<(Bytes, (Micros, Micros))> {
-    let plus = memchr::memrchr(b'+', key)?;
-    let (start, end) = str::from_utf8(&key[plus + 1..]).ok()?.split_once('-')?;
-    let time = |seconds: &str| seconds.parse::<u64>().ok().filter(|it| *it < 1 << 33).map(|it| it * SECOND);
-    Some((key.slice(..plus), (time(start)?, time(end)?))).filter(|(_, (start, end))| start < end)
 }
 
 /// The op that keeps the record in step with this one, if it needs one.

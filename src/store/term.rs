@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use super::{Action, Format, Keep, Op, Take, retention, stored};
-use crate::limit::{Bounds, MAX_EXACT, Micros};
+use super::Keep;
+use crate::limit::{MAX_EXACT, Micros};
 
 /// What the driver knows `lua/marks.lua` by. Algorithms have the numbers from 1.
 pub const MARKS: u8 = 0;
@@ -21,11 +21,11 @@ pub struct Term {
     pub script: u8,
     /// It starts from the counter of the step before, if that has used more in the current window.
     pub follow: bool,
-    keep: Keep,
-    veto: bool,
-    trial: bool,
-    inherit: bool,
-    amounts: [f64; Self::AMOUNTS],
+    pub keep: Keep,
+    pub veto: bool,
+    pub trial: bool,
+    pub inherit: bool,
+    pub amounts: [f64; Self::AMOUNTS],
 }
 
 /// How `lua/redis.lua` stores a counter.
@@ -87,64 +87,4 @@ pub struct Step {
     pub(super) term: Term,
     /// For a set of holders, the id of the one that the step is about.
     pub(super) holder: u64,
-}
-
-impl Step {
-    /// Lua has no calendar, so a window that needs one gets its edges here, around the store's estimated time.
-    pub fn new(op @ Op { counter, action, .. }: &Op, now: impl FnOnce() -> Micros) -> Self {
-        let (limit, window) = (&counter.limit, &counter.limit.window);
-        let (key, encoding, bounds) = match counter.format {
-            Format::Reference { .. } => {
-                let now = now();
-                (counter.key_at(now), Encoding::Integer, counter.bounds(now))
-            }
-            Format::Retained => {
-                let now = now();
-                (counter.key_at(now), Encoding::Doubles, counter.bounds(now))
-            }
-            Format::Native if !limit.algorithm.is_bucket() => {
-                let bounds = if window.is_regular() { Bounds::default() } else { counter.bounds(now()) };
-                (counter.key.clone(), Encoding::Window, bounds)
-            }
-            Format::Holders { .. } => (counter.key.clone(), Encoding::Holders, Bounds::default()),
-            Format::Native | Format::Marks | Format::Penalty => {
-                (counter.key.clone(), Encoding::Doubles, Bounds::default())
-            }
-        };
-        let always = |cost| Take { keep: Keep::Always, ..Take::new(cost) };
-        let (take, sign, receipt) = match *action {
-            Action::Take(take) => (take, 1.0, 0),
-            Action::Record { cost, receipt } => (always(cost), 1.0, receipt),
-            Action::Refund(cost) => (always(cost), -1.0, 0),
-            Action::Undo { cost, receipt } => (always(cost), -1.0, receipt),
-            Action::Read | Action::Merge { .. } => return stored::step(op),
-        };
-        let mut amounts = [
-            take.cost.min(MAX_EXACT),
-            receipt,
-            take.max_wait,
-            limit.rate,
-            if encoding == Encoding::Holders { limit.timeout } else { window.period() },
-            limit.capacity(),
-            bounds.start,
-            bounds.end,
-            bounds.next_end,
-        ]
-        .map(|amount| amount as f64);
-        amounts[0] *= sign;
-        let script = match counter.format {
-            Format::Marks => MARKS,
-            Format::Penalty => PENALTY,
-            _ => limit.algorithm.number(),
-        };
-        let Take { keep, veto, trial, inherit, .. } = take;
-        // A late cost belongs to no call, and a step that stands alone costs the driver less.
-        let last = matches!(action, Action::Record { .. });
-        let term = Term { last, encoding, script, follow: false, keep, veto, trial, inherit, amounts };
-        let mut step = Self { key, term, holder: counter.holder().unwrap_or(0) };
-        if let (Some(retain), Format::Retained | Format::Reference { .. }) = (limit.retain, counter.format) {
-            retention::adapt(&mut step, counter, retain, receipt, bounds);
-        }
-        step
-    }
 }
