@@ -63,6 +63,8 @@ async fn each_mark_is_logged_once(fleet: &[Server]) {
     logged("api_key=sha256:", 3).await;
     fleet[0].client().call(Request::new("api_key=hush").refund(60)).await;
     in_parallel("api_key=hush", 10).await;
+    // The other replicas may still have refused from memory.
+    fleet[0].client().passes("api_key=hush", 60).await;
 
     // One report of usage passes both marks.
     fleet[1].client().call(Request::new("tokens=a").cost(0)).await;

@@ -78,7 +78,7 @@ cases! {
 
     async fn huge_limits_and_costs_do_not_wrap(backend) {
         for algorithm in ALGORITHMS {
-            let rig = backend.limit(&format!("algorithm: {algorithm}, requests_per_unit: 20000000000, unit: day")).await;
+            let rig = backend.apart(algorithm).limit(&format!("algorithm: {algorithm}, requests_per_unit: 20000000000, unit: day")).await;
             assert_eq!(rig.statuses("user=a cost=19999999999").await, "1", "{algorithm}");
             assert_eq!(rig.passes("user=a", 3).await, 1, "{algorithm}");
             assert!(rig.allows("user=b cost=0").await);
