@@ -49,6 +49,7 @@ pub fn is_secret(key: &[u8], value: &[u8]) -> bool {
         |scheme: &str| value.get(..scheme.len()).is_some_and(|it| it.eq_ignore_ascii_case(scheme.as_bytes()));
     !value.is_empty()
         && Fingerprint::parse(value).is_none()
+        && stored_hash(value).is_none()
         && (has_scheme("Bearer ") || has_scheme("Basic ") || NAME.is_match(key) || is_sensitive(key))
 }
 
@@ -125,8 +126,19 @@ impl Fingerprint {
     /// Whether a store's key that has this hash, in hex, in the place of a value is the secret's.
     pub fn is_stored_as(&self, hash: &[u8]) -> bool {
         let start = hash.get(..16).and_then(|digits| hex(str::from_utf8(digits).ok()?));
-        start == Some(self.in_store.unwrap_or(self.of_value))
+        start == Some(self.in_keys())
     }
+
+    /// The start of the hash that a store's key has in the secret's place.
+    pub fn in_keys(&self) -> u64 {
+        self.in_store.unwrap_or(self.of_value)
+    }
+}
+
+/// Reads the `#hash` that a list of counters shows for a value, as far as [`Fingerprint::in_keys`] goes.
+pub fn stored_hash(text: &[u8]) -> Option<u64> {
+    let digits = text.strip_prefix(b"#").filter(|it| it.len() == 40 && it.iter().all(u8::is_ascii_hexdigit))?;
+    hex(str::from_utf8(&digits[..16]).ok()?)
 }
 
 fn hex(digits: &str) -> Option<u64> {

@@ -8,6 +8,7 @@ descriptors:
   - {key: queue, rate_limit: {algorithm: leaky_bucket, requests_per_unit: 5000, unit: second}}
   - {key: guess, rate_limit: {requests_per_unit: 3, unit: hour}}
   - {key: leased, rate_limit: {requests_per_unit: 90000000, unit: hour, lease: true}}
+  - {key: tolerant, rate_limit: {requests_per_unit: 1000, unit: hour, tolerance: 10%}}
   - {key: free, rate_limit: {unlimited: true}}
   - {key: remote_address, cidr: 10.0.0.0/9, ipv4_prefix: 24, rate_limit: {requests_per_unit: 900, unit: second}}
   - {key: agent, regex: "bot-[0-9]+", shadow_mode: true, rate_limit: {requests_per_unit: 9, unit: minute}}

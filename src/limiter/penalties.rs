@@ -33,6 +33,18 @@ pub fn counter_of(counter: &Counter) -> Option<Counter> {
     })
 }
 
+/// For a limit's check, that of its penalty, if that refuses.
+pub fn running<'p>(plan: &'p Plan, limit: &Check) -> Option<&'p Check> {
+    limit.op.counter.limit.penalty.as_ref()?;
+    Some(&plan.checks[position_of(plan, limit)?]).filter(|penalty| penalty.is_over())
+}
+
+fn position_of(plan: &Plan, limit: &Check) -> Option<usize> {
+    let first = plan.checks.partition_point(|check| check.descriptor < limit.descriptor);
+    let is_its = |check: &Check| check.op.counter.key.strip_suffix(ENDING) == Some(&limit.op.counter.key[..]);
+    Some(first + plan.checks[first..].iter().position(is_its)?)
+}
+
 /// Adds a check for the penalty of each limit that has one.
 pub fn add_checks(plan: &mut Plan) {
     let penalties = plan.checks.iter().filter(|check| check.is_limit()).filter_map(|check| {
@@ -78,9 +90,7 @@ fn offences(plan: &Plan) -> Vec<(usize, Penalty)> {
     let refusing = plan.checks.iter().filter(|it| it.is_over() && it.cost != Cost::Usage && is_decided(it, false));
     let offences = refusing.filter_map(|limit| {
         let penalty = **limit.op.counter.limit.penalty.as_ref()?;
-        let first = plan.checks.partition_point(|check| check.descriptor < limit.descriptor);
-        let is_its = |check: &Check| check.op.counter.key.strip_suffix(ENDING) == Some(&limit.op.counter.key[..]);
-        let at = first + plan.checks[first..].iter().position(is_its)?;
+        let at = position_of(plan, limit)?;
         is_decided(&plan.checks[at], true).then_some((at, penalty))
     });
     offences.collect()

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use super::{
-    Answer, Reading,
+    Answer, Reading, penalties,
     plan::{Check, Plan, Role, Source},
     quota,
 };
@@ -53,7 +53,7 @@ impl Plan {
                 status.admitted_unread = true;
                 continue;
             }
-            let Some(mut reading) = reading(check) else { continue };
+            let Some(mut reading) = self.reading_with_penalty(check) else { continue };
             status.refused |= reading.over && check.role != Role::Shadow;
             match &mut status.reading {
                 None => status.reading = Some(reading),
@@ -78,12 +78,20 @@ impl Plan {
             rules,
         }
     }
+
+    /// A penalty is no limit of its own: it makes its limit refuse, and for longer.
+    fn reading_with_penalty(&self, check: &Check) -> Option<Reading> {
+        let own = reading(check).filter(|_| check.op.counter.format != Format::Penalty);
+        let Some(penalty) = penalties::running(self, check).and_then(reading) else { return own };
+        let reset = own.filter(|own| own.over).map_or(penalty.reset, |own| own.reset.max(penalty.reset));
+        Some(Reading { limit: check.op.counter.limit.clone(), reset, ..penalty })
+    }
 }
 
 fn reading(check: &Check) -> Option<Reading> {
     let over = check.is_over();
     let (before, remaining, reset) = match check.op.outcome().zip(check.op.left_after()) {
-        _ if !check.is_limit() || check.op.counter.format == Format::Penalty && !over => return None,
+        _ if !check.is_limit() => return None,
         Some((outcome, left)) => {
             (outcome.left, if over { 0 } else { left.max(0).unsigned_abs() }, Duration::from_micros(outcome.reset))
         }

@@ -117,7 +117,9 @@ fn may_issue(issuer: &X509Certificate<'_>, depth: u32, role: Role) -> bool {
         (ParsedExtension::SubjectAlternativeName(_), _) => true,
         _ => !extension.critical,
     };
-    (issuer.is_ca() || is_version_1(issuer)) && issuer.extensions().iter().all(allows)
+    // Version 1 cannot say that it is a CA, so only a root is taken for one, and not a peer's own certificate.
+    (issuer.is_ca() || is_version_1(issuer) && issuer.subject() == issuer.issuer())
+        && issuer.extensions().iter().all(allows)
 }
 
 fn is_signed_by(

@@ -25,6 +25,8 @@ pub enum Value<'v> {
     Text(Cow<'v, [u8]>),
     /// The first 64 bits of a secret's SHA-256, which are what its fingerprint shows.
     Digest(u64),
+    /// Likewise of the `#hash` that a list of counters shows.
+    StoredHash(u64),
     /// An address alone is a network too, so it matches however a proxy spells it.
     Network(IpNet),
 }
@@ -33,6 +35,7 @@ pub enum Value<'v> {
 pub enum Form {
     Text,
     Digest,
+    StoredHash,
     Network { is_v6: bool, prefix: u8 },
 }
 
@@ -42,6 +45,7 @@ impl Form {
         Some(match self {
             Self::Text => Value::Text(value.into()),
             Self::Digest => Value::Digest(written_digest(value).unwrap_or_else(|| digest(value))),
+            Self::StoredHash => Value::StoredHash(mask::Fingerprint::of(value).in_keys()),
             Self::Network { is_v6, prefix } => {
                 Value::Network(IpNet::new(address().filter(|it| it.is_ipv6() == is_v6)?, prefix).ok()?.trunc())
             }
@@ -54,7 +58,7 @@ impl Value<'_> {
         match (written_digest(value), network(value)) {
             (Some(digest), _) => Value::Digest(digest),
             (_, Some(network)) => Value::Network(network.trunc()),
-            _ => Value::Text(value.to_vec().into()),
+            _ => mask::stored_hash(value).map_or_else(|| Value::Text(value.to_vec().into()), Value::StoredHash),
         }
     }
 
@@ -62,6 +66,7 @@ impl Value<'_> {
         match self {
             Self::Text(_) => Form::Text,
             Self::Digest(_) => Form::Digest,
+            Self::StoredHash(_) => Form::StoredHash,
             Self::Network(network) => Form::Network { is_v6: network.addr().is_ipv6(), prefix: network.prefix_len() },
         }
     }
@@ -97,7 +102,7 @@ impl Block {
     pub fn identity(&self) -> Vec<u8> {
         let of_value = |value: &Value<'_>| match value {
             Value::Text(text) => digest(text),
-            Value::Digest(digest) => *digest,
+            Value::Digest(digest) | Value::StoredHash(digest) => *digest,
             Value::Network(it) if it.prefix_len() == it.max_prefix_len() => digest(it.addr().to_string().as_bytes()),
             Value::Network(network) => digest(network.to_string().as_bytes()),
         };

@@ -92,7 +92,10 @@ impl Limiter {
     async fn choose<'r>(&'r self, rules: &'r Rules, target: Target<'_>) -> Result<Vec<Found<'r>>, AdjustError> {
         let all = self.find(rules, &target.domain.to_owned().into(), target.descriptor).await?;
         if all.is_empty() {
-            let cause = "no limit applies to this descriptor; `sluicegate explain` says why";
+            let cause = match search::has_stand_in(target.descriptor) {
+                true => "no counter in use has this hash; give the value itself, or an id from `override list`",
+                false => "no limit applies to this descriptor; `sluicegate explain` says why",
+            };
             return Err(AdjustError::Invalid(cause.into()));
         }
         let Some(name) = target.name else { return Ok(all) };

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::found::{Found, network, stand_in};
 use crate::{
     call::{Descriptor, Entry},
-    mask::Fingerprint,
+    mask::{self, Fingerprint},
     rules::Rules,
     store::Part,
 };
@@ -85,9 +85,8 @@ fn counts(found: &Found<'_>, at: usize, value: &Bytes, rules: &Rules) -> bool {
 
 /// Whether some value is a mask or a `#hash`.
 pub fn has_stand_in(descriptor: &Descriptor) -> bool {
-    let is_hash =
-        |value: &[u8]| matches!(value, [b'#', hex @ ..] if hex.len() == 40 && hex.iter().all(u8::is_ascii_hexdigit));
-    descriptor.entries.iter().any(|entry| Fingerprint::parse(&entry.value).is_some() || is_hash(&entry.value))
+    let stands_in = |value| Fingerprint::parse(value).is_some() || mask::stored_hash(value).is_some();
+    descriptor.entries.iter().any(|entry| stands_in(&entry.value))
 }
 
 /// Replaces each mask that is of one of these values.

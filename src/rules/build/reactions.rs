@@ -14,9 +14,14 @@ fn is_window(limit: &Limit) -> bool {
     matches!(limit.algorithm, Algorithm::FixedWindow | Algorithm::SlidingWindow)
 }
 
+/// Such a limit also refuses a caller who has only too many calls open, which is no offence.
+fn holds(spec: &LimitSpec, limit: &Limit) -> bool {
+    limit.algorithm == Algorithm::InFlight || spec.reserve.is_set()
+}
+
 impl Builder {
     pub(super) fn set_reactions(&mut self, spec: &LimitSpec, limit: &mut Limit) {
-        limit.penalty = self.penalty(spec).filter(|_| limit.algorithm != Algorithm::InFlight).map(Into::into);
+        limit.penalty = self.penalty(spec).filter(|_| !holds(spec, limit)).map(Into::into);
 
         let mut marks = spec.notify_at.value.clone().unwrap_or_default();
         marks.sort_unstable();
@@ -32,8 +37,8 @@ impl Builder {
             let cause = format!("notify_at does nothing on {}, which has no window", limit.algorithm.word());
             self.warn(spec.notify_at.place, cause);
         }
-        if spec.penalty.is_set() && limit.algorithm == Algorithm::InFlight {
-            self.warn(spec.penalty.place, "penalty does nothing on in_flight; put it on a limit with a rate");
+        if spec.penalty.is_set() && holds(spec, limit) {
+            self.warn(spec.penalty.place, "penalty does nothing on in_flight or with reserve; put it on another limit");
         } else if limit.penalty.is_some() && (limit.lease || !limit.tolerance.is_zero()) {
             let cause = "with a penalty each call asks the store, so lease and tolerance save nothing";
             self.warn(spec.penalty.place, cause);

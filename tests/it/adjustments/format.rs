@@ -65,6 +65,16 @@ async fn a_sensitive_value_is_neither_stored_nor_shown() {
     all += &(redis.keys("*").concat() + &server.log());
     assert!(!all.contains("hush") && !all.contains("192.0.2.7"), "{all}");
 
+    for value in ["listed".to_owned(), "long".repeat(99)] {
+        let descriptor = format!("card={value}");
+        assert_eq!(run(&server, &format!("counters credit test {descriptor} 9")).await.code, 0);
+        assert_eq!(client.passes(&descriptor[..], 1).await, 1);
+        let shown = run(&server, &format!("counters list --contains {value}")).await.stdout;
+        let hash = shown.split_whitespace().find(|word| word.starts_with("card=#")).unwrap();
+        run(&server, &format!("block test {hash} --for 1h")).await;
+        assert_eq!(client.passes(&descriptor[..], 1).await, 0, "a block of what a list shows");
+    }
+
     run(&server, "block test name=later --for 1h").await;
     server.replace_rules(&rules.replace("false", "true"));
     server.wait_until("the mask", async || !run(&server, "override list").await.stdout.contains("later")).await;

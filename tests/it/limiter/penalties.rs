@@ -21,6 +21,23 @@ cases! {
         }
     }
 
+    async fn a_penalty_shows_as_its_limit_and_not_as_another(backend) {
+        let rig = backend.limit(GROWING).await;
+        rig.passes("user=a", 2).await;
+        for wait in [900, 800] {
+            let answer = rig.ask("user=a").await;
+            let readings = answer.statuses[0].readings().map(|it| (it.over, it.reset_seconds(), it.limit.penalty.is_some()));
+            assert_eq!(readings.collect::<Vec<_>>(), [(true, wait, true)]);
+            rig.advance(100.0);
+        }
+    }
+
+    async fn a_refused_reservation_begins_no_penalty(backend) {
+        let rig = backend.limit("unit: minute, requests_per_unit: 100, reserve: 60, penalty: {for: 15m}").await;
+        assert_eq!(rig.passes("user=a", 2).await, 1);
+        assert!(rig.allows("user=a cost=10").await);
+    }
+
     async fn penalties_grow_to_their_max_until_the_caller_has_been_clean_that_long(backend) {
         let rig = backend.limit(GROWING).await;
         for (length, clean) in [(900, 0), (1_800, 0), (3_600, 0), (3_600, 3_599), (3_600, 3_600), (900, 0)] {

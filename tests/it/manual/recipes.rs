@@ -59,6 +59,17 @@ async fn passes_from(envoy: &Envoy, address: &str) -> usize {
 }
 
 #[tokio::test]
+async fn a_tolerant_limit_in_a_sidecar_keeps_its_bound() {
+    let (heading, redis) = ("A large limit in a sidecar", Redis::start().await);
+    let server = server(heading).redis(&redis).start().await;
+    let envoy = envoy(heading, &server).await;
+    clear_of_window_edge(Duration::from_hours(24), PATIENCE).await;
+    eventually("the replica to be counted", async || server.metrics().await.sum("sluicegate_replicas", &[]) == 1.0)
+        .await;
+    assert!((100..=110).contains(&passes(&envoy, "/", ALICE).await));
+}
+
+#[tokio::test]
 async fn each_user_has_a_burst_of_their_own() {
     let (_server, envoy) = start("Per user").await;
     for user in ["alice", "bob"] {

@@ -131,6 +131,17 @@ fn it_must_be_in_date_and_lead_to_a_trusted_certificate() {
 }
 
 #[test]
+fn a_trusted_peers_own_certificate_vouches_for_no_other() {
+    let all = Certificates::new();
+    all.issue("pinned", "root", "", 30);
+    all.issue("peer", "pinned", "", 5);
+    // Its file is to have no chain.
+    let pem = fs::read_to_string(all.file("pinned")).unwrap();
+    fs::write(all.file("pinned"), pem.split_inclusive("END CERTIFICATE-----\n").next().unwrap()).unwrap();
+    assert_eq!(all.is_accepted("peer", "pinned", 0), [false; 2]);
+}
+
+#[test]
 fn an_intermediate_must_be_allowed_to_vouch_for_it() {
     let all = Certificates::new();
     all.issue("last", "root", &format!("{CA},pathlen:0"), 30);
