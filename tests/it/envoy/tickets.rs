@@ -56,8 +56,16 @@ async fn start(store: Store, heading: &str) -> (Gateway, Envoy) {
 async fn assert_five_places(gateway: &Gateway, envoy: &Envoy) {
     gateway.wait_for_open(0).await;
     gateway.wait_for_counters(TENANT, &[(0, 0)]).await;
-    let five = Sent::many(envoy, 5, "").await;
-    gateway.wait_for_open(5).await;
+    // A call that a replica or Redis is only now catching up on takes a place for a moment. A lost one stays taken.
+    let mut five = Vec::new();
+    eventually("five places", async || {
+        let sent = Sent::to(envoy.port, "").await;
+        if tokio::time::timeout(Duration::from_secs(5), gateway.wait_for_open(five.len() + 1)).await.is_ok() {
+            five.push(sent);
+        }
+        five.len() == 5
+    })
+    .await;
     assert_eq!(Sent::to(envoy.port, "").await.status().await, 429);
     gateway.upstream.gate.add_permits(5);
     assert_eq!(join_all(five.into_iter().map(Sent::status)).await, [200; 5]);

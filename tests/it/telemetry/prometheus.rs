@@ -175,7 +175,12 @@ async fn series_and_memory_level_off_under_a_flood_of_new_values() {
 #[tokio::test]
 async fn the_manual_names_every_metric_and_no_other() {
     let redis = Redis::start().await;
-    let page = start(Server::with_rules(RULES).redis(&redis)).await.metrics().await.0;
+    let noticed =
+        "{domain: test, descriptors: [{key: a, rate_limit: {requests_per_unit: 1, unit: day, notify_at: [100%]}}]}";
+    let notifier = start(Server::with_rules(noticed)).await;
+    notifier.client().call("a=1").await;
+    notifier.wait_for_log("has reached a mark").await;
+    let page = start(Server::with_rules(RULES).redis(&redis)).await.metrics().await.0 + &notifier.metrics().await.0;
     let exported: BTreeSet<_> =
         page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
     let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/metrics.md")).unwrap();
