@@ -28,9 +28,9 @@ use crate::{
 
 /// The table's name, which is part of the stored format.
 const TABLE: &str = "adjustments";
-const POLL: Duration = Duration::from_millis(250);
+const POLL: Duration = Duration::from_millis(500);
 /// At one poll in so many, what has ended is cleared out of one segment.
-const SWEEP_EVERY: u64 = 40;
+const SWEEP_EVERY: u64 = 20;
 /// How many segments are read at once.
 const READ_AT_ONCE: usize = 16;
 
@@ -41,6 +41,8 @@ pub struct Adjustments {
     pub(super) index: Index,
     segments: Box<[Mutex<Segment>]>,
     changes: AtomicU64,
+    /// The stamps that the copy was last found to have, and its `changes` then. Most polls need look no further.
+    current: Mutex<(Vec<Stamp>, u64)>,
     /// Held from reading segments until the copy has them, so that an older one never replaces a newer.
     turn: tokio::sync::Mutex<()>,
 }
@@ -58,7 +60,13 @@ struct Segment {
 impl Default for Adjustments {
     fn default() -> Self {
         let segments = (0..Table::SEGMENTS).map(|_| Mutex::default()).collect();
-        Self { index: Index::default(), segments, changes: AtomicU64::new(0), turn: Default::default() }
+        Self {
+            index: Index::default(),
+            segments,
+            changes: AtomicU64::new(0),
+            current: Mutex::default(),
+            turn: Default::default(),
+        }
     }
 }
 
@@ -113,8 +121,11 @@ impl Adjustments {
     /// Reads the segments that have changed, and puts back those that Redis has lost.
     pub(super) async fn catch_up(&self, store: &Store) -> Result<(), Failure> {
         let Some(table) = store.table(TABLE) else { return Ok(()) };
-        let stamps = table.stamps().await?;
-        let changed: Vec<_> = (0..Self::SEGMENTS).filter(|&i| self.segments[i].lock().stamp != stamps[i]).collect();
+        let found = (table.stamps().await?, self.changes());
+        if found == *self.current.lock() {
+            return Ok(());
+        }
+        let changed: Vec<_> = (0..Self::SEGMENTS).filter(|&i| self.segments[i].lock().stamp != found.0[i]).collect();
         for numbers in changed.chunks(READ_AT_ONCE) {
             let _turn = self.turn.lock().await;
             let segments = try_join_all(numbers.iter().map(|&number| table.read(number))).await?;
@@ -127,6 +138,7 @@ impl Adjustments {
         if !lost.is_empty() {
             tracing::warn!("Redis had lost overrides, credits or blocks, so this replica has put its copy back");
         }
+        *self.current.lock() = found;
         Ok(())
     }
 

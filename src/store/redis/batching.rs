@@ -48,18 +48,18 @@ async fn run(pipeline: Pipeline, mut report: oneshot::Sender<Failure>) {
             }
         }
         tokio::select! {
-                    biased;
-                    Some(result) = in_flight.next() => match result {
-                        Ok(time) => round_trip = time,
-                        Err(failure) => {
-         let _ = report.send(failure);
-         break;
-        }
-                    },
-                    () = report.closed() => {}
-                    () = pipeline.queue.arrival() => {}
-                    () = async { time::sleep_until(overdue).await }, if may_send && round_trip >= SLOW => {}
+            biased;
+            Some(result) = in_flight.next() => match result {
+                Ok(time) => round_trip = time,
+                Err(failure) => {
+                    let _ = report.send(failure);
+                    break;
                 }
+            },
+            () = report.closed() => {}
+            () = pipeline.queue.arrival() => {}
+            () = async { time::sleep_until(overdue).await }, if may_send && round_trip >= SLOW => {}
+        }
     }
     // A slow reply may still come in time for its callers.
     let _ = time::timeout(pipeline.backend.config.timeout, in_flight.count()).await;

@@ -3,8 +3,8 @@
 use std::{
     net::IpAddr,
     sync::{
-        LazyLock,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        Arc, LazyLock,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -55,7 +55,20 @@ pub struct Connection {
     credentials: Mutex<Credentials>,
     closed: CancellationToken,
     quickest_micros: AtomicU64,
+    /// A reply has come since [`Connection::traffic`] last looked.
+    has_replied: AtomicBool,
+    /// Each command that waits for its reply holds a clone.
+    waiting: Arc<()>,
     _task: AbortOnDropHandle<()>,
+}
+
+/// What has happened on a connection in some time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Traffic {
+    /// Any reply shows that the node is alive, even an ACL's refusal.
+    Replied,
+    Unanswered,
+    Idle,
 }
 
 impl Connection {
@@ -135,6 +148,8 @@ impl Connection {
             credentials,
             closed: ended,
             quickest_micros: u64::MAX.into(),
+            has_replied: false.into(),
+            waiting: Arc::default(),
             _task: task,
         })
     }
@@ -171,15 +186,30 @@ impl Connection {
         Duration::from_micros(self.quickest_micros.load(Relaxed))
     }
 
+    /// Since this was last called.
+    pub fn traffic(&self) -> Traffic {
+        match (self.has_replied.swap(false, Relaxed), Arc::strong_count(&self.waiting) > 1) {
+            (true, _) => Traffic::Replied,
+            (false, true) => Traffic::Unanswered,
+            (false, false) => Traffic::Idle,
+        }
+    }
+
     async fn send(&self, name: &'static str, arguments: Vec<Value>) -> Result<Resp3Frame, Rejection> {
         if self.is_closed() {
             return Err(Rejection::Failed(closed()));
         }
+        let _waiting = self.waiting.clone();
         let reply = self.client.custom_raw(CustomCommand::new_static(name, ClusterHash::Random, false), arguments);
         // fred never answers a command that is queued just as its task ends.
         let failure = match self.closed.run_until_cancelled(reply).await {
-            Some(Ok(Resp3Frame::SimpleError { data, .. })) => return Err(Rejection::read(&data, &self.address)),
-            Some(Ok(frame)) => return Ok(frame),
+            Some(Ok(frame)) => {
+                self.has_replied.store(true, Relaxed);
+                return match frame {
+                    Resp3Frame::SimpleError { data, .. } => Err(Rejection::read(&data, &self.address)),
+                    frame => Ok(frame),
+                };
+            }
             Some(Err(error)) => rejection::of_client(&error),
             None => closed(),
         };

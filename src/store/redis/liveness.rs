@@ -10,7 +10,12 @@ use tokio::{
 };
 
 use super::{
-    backend::Backend, connection::Connection, grouping::Grouping, handshake, login::Password, monitor::FaultLog,
+    backend::Backend,
+    connection::{Connection, Traffic},
+    grouping::Grouping,
+    handshake,
+    login::Password,
+    monitor::FaultLog,
     rejection, tag_record,
 };
 use crate::{
@@ -20,13 +25,16 @@ use crate::{
 
 /// Silence is counted in ticks, not by the clock, so that a pause of this process is not blamed on Redis.
 pub const TICK: Duration = Duration::from_millis(250);
-/// After this many ticks without a reply, the node is pinged, and then the slots are refreshed.
+/// A connection that has had nothing to send for this many ticks is pinged. Each ping wakes Redis, for every thread of
+/// every replica.
+const IDLE_TICKS: u32 = 4;
+/// After this many ticks without the reply to a command, the slots are refreshed.
 const SUSPECT_TICKS: u32 = 2;
 /// After this many, at least a second, the node is down.
 const SILENT_TICKS: u32 = 5;
 /// A fault has ended when a connection has worked for this many.
 const PROVEN_TICKS: u32 = 4;
-const INSPECTION_TICKS: u32 = 8;
+const INSPECTION_TICKS: u32 = 20;
 /// How often a password file is read.
 const PASSWORD_CHECK: Duration = Duration::from_secs(1);
 
@@ -36,7 +44,6 @@ pub struct Activity(Mutex<Seen>);
 
 #[derive(Default)]
 struct Seen {
-    reply: bool,
     key_error: Option<Failure>,
     clock_step: Option<Micros>,
     /// The time in the latest reply, and when that came. It alone outlasts a tick.
@@ -44,15 +51,13 @@ struct Seen {
 }
 
 impl Activity {
-    pub fn saw_reply(&self, key_error: Option<Failure>) {
-        let seen = &mut *self.0.lock();
-        (seen.reply, seen.key_error) = (true, key_error.or(seen.key_error.take()));
+    pub fn saw_key_error(&self, failure: Failure) {
+        self.0.lock().key_error = Some(failure);
     }
 
     /// Only a script that was sent after the latest reply came must show a later time.
     pub fn saw_time(&self, time: Micros, sent: Instant, received: Instant) {
         let seen = &mut *self.0.lock();
-        seen.reply = true;
         let (latest, at) = seen.time.unwrap_or((0, sent));
         if sent >= at {
             seen.clock_step = (latest > time + SECOND).then(|| latest - time).or(seen.clock_step);
@@ -84,7 +89,8 @@ impl<F: Fn(&[u8]) -> bool> Liveness<'_, F> {
         let mut probes = FuturesUnordered::new();
         let mut ticker = time::interval(TICK);
         ticker.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut ticks, mut sound_ticks, mut quiet_ticks, mut unexplained) = (0_u32, 0, 0, None);
+        let (mut ticks, mut sound_ticks, mut idle_ticks, mut silent_ticks) = (0_u32, 0, 0, 0);
+        let mut unexplained = None;
         loop {
             tokio::select! {
                 biased;
@@ -94,7 +100,6 @@ impl<F: Fn(&[u8]) -> bool> Liveness<'_, F> {
                         Ok(None) => {}
                         Err(failure) => return failure,
                     }
-                    quiet_ticks = 0;
                     continue;
                 }
                 _ = ticker.tick() => {}
@@ -108,10 +113,14 @@ impl<F: Fn(&[u8]) -> bool> Liveness<'_, F> {
                 }
                 key_error => unexplained = key_error.or(unexplained),
             }
-            quiet_ticks = if seen.reply { 1 } else { quiet_ticks + 1 };
-            if quiet_ticks > SILENT_TICKS {
+            (idle_ticks, silent_ticks) = match self.connection.traffic() {
+                Traffic::Replied => (0, 0),
+                Traffic::Unanswered => (0, silent_ticks + 1),
+                Traffic::Idle => (idle_ticks + 1, 0),
+            };
+            if silent_ticks >= SILENT_TICKS {
                 return rejection::silence();
-            } else if quiet_ticks > SUSPECT_TICKS {
+            } else if silent_ticks >= SUSPECT_TICKS {
                 refresh.notify_one();
             } else if sound_ticks < PROVEN_TICKS {
                 sound_ticks += 1;
@@ -122,7 +131,7 @@ impl<F: Fn(&[u8]) -> bool> Liveness<'_, F> {
                 keys_log.ended("has recovered");
             }
             let inspect = ticks.is_multiple_of(INSPECTION_TICKS);
-            if probes.is_empty() && (inspect || unexplained.is_some() || quiet_ticks >= SUSPECT_TICKS) {
+            if probes.is_empty() && (inspect || unexplained.is_some() || idle_ticks >= IDLE_TICKS) {
                 probes.push(self.probe(inspect, unexplained.take()));
             }
             ticks = ticks.wrapping_add(1);
@@ -146,8 +155,7 @@ impl<F: Fn(&[u8]) -> bool> Liveness<'_, F> {
         }
     }
 
-    /// Any reply shows that the node is alive, even an ACL's refusal. After a `key_error`, a key of our own shows
-    /// whose fault it was, and it is given back if the node is well.
+    /// After a `key_error`, a key of our own shows whose fault it was, and it is given back if the node is well.
     async fn probe(&self, inspect: bool, key_error: Option<Failure>) -> Result<Option<Failure>, Failure> {
         if key_error.is_some() {
             handshake::try_script(self.backend, self.connection, &self.owns, self.client_clock).await?;

@@ -68,7 +68,8 @@ impl Pipeline {
         self.queue.complete(id, Err(response.map_or_else(Response::Failed, Response::Retry)));
         match retry {
             Err(failure) if !failure.is_about_keys() => return Err(failure),
-            retry => self.activity.saw_reply(retry.err()),
+            Err(failure) => self.activity.saw_key_error(failure),
+            Ok(_) => {}
         }
         Ok(time)
     }
