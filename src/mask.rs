@@ -86,6 +86,11 @@ pub fn descriptor(descriptor: &Descriptor) -> Descriptor {
     Descriptor { entries: descriptor.entries.iter().map(entry).collect(), ..*descriptor }
 }
 
+/// The first 64 bits of a value's SHA-256.
+pub fn digest(value: &[u8]) -> u64 {
+    Fingerprint::of_digest(&Sha256::digest(value).into()).of_value
+}
+
 /// Stands for a secret: `sha256:` and the first 16 hex digits of its SHA-256.
 ///
 /// That alone could not lead to the counter of a long value, such as a JWT, so for one of those a `-` follows, and the
@@ -98,11 +103,8 @@ pub struct Fingerprint {
 
 impl Fingerprint {
     pub fn of(value: &[u8]) -> Self {
-        let start = |mark: &str| {
-            let hash = Sha256::new().chain_update(mark).chain_update(value).finalize();
-            u64::from_be_bytes(*hash.first_chunk().expect("a hash has 32 bytes"))
-        };
-        Self { of_value: start(""), in_store: (value.len() > LONGEST_STORED).then(|| start("=")) }
+        let in_store = (value.len() > LONGEST_STORED).then(|| digest(&[b"=", value].concat()));
+        Self { of_value: digest(value), in_store }
     }
 
     /// From a value's whole SHA-256, which does not tell the second half of a long value's mask.

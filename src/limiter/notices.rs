@@ -6,15 +6,16 @@
 use bytes::Bytes;
 
 use super::{
+    inspect::shown_part,
     metrics::METRICS,
     plan::{Plan, Source},
 };
 use crate::{
     bounded::{BoundedMap, Evictable},
-    call::{Call, Descriptor, Entry},
+    call::{Call, Descriptor},
     limit::{Algorithm, Limit, Micros, Percent, SECOND, Unit, Window},
     mask,
-    store::{Action, Counter, Deadline, Format, KeySpace, Op, Parsed, Part, Store, Take},
+    store::{Action, Counter, Deadline, Format, KeySpace, Op, Parsed, Store, Take},
 };
 
 /// A claim that is forgotten is only made again.
@@ -140,11 +141,6 @@ impl Notice {
 
 /// What the key names, with its secrets masked.
 fn named_by(Parsed { domain, entries, .. }: Parsed) -> (Bytes, Descriptor) {
-    let text = String::from_utf8_lossy;
-    let entries = entries.iter().map(|(key, part)| match part {
-        Part::Value(value) => Entry::new(key, mask::value(key, value)),
-        Part::Group(group) => Entry::new(key, mask::pattern(&text(key), &text(group)).as_bytes()),
-        Part::Hashed(hash) => Entry::new(key, [b"#", &hash[..]].concat()),
-    });
+    let entries = entries.iter().map(|(key, part)| shown_part(key, part));
     (domain, Descriptor { entries: entries.collect(), ..Descriptor::default() })
 }

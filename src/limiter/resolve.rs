@@ -13,7 +13,7 @@ use super::{
     quota, usage,
 };
 use crate::{
-    call::{Call, Descriptor},
+    call::Call,
     limit::{Algorithm, FailurePolicy, Limit},
     rules::{Budget, Domain, Match, Rules, TooCostly},
     store::{Action, Counter, KeySpace, Op, Stem, Take},
@@ -83,7 +83,7 @@ impl<'a> Resolver<'a> {
         let limits: SmallVec<[_; 4]> = all_limits.iter().enumerate().filter(stays).collect();
         let is_limited = overriding.is_some() || !limits.is_empty();
 
-        let cost = self.cost(descriptor);
+        let cost = self.call.cost_of(descriptor);
         let status = &mut self.plan.statuses[index];
         status.rule = matched.map(|rule| rule.id);
         status.overridden = overriding.is_some();
@@ -144,15 +144,11 @@ impl<'a> Resolver<'a> {
         let descriptor = &self.call.descriptors[index];
         self.plan.statuses[index].unlimited = self.exempt;
         if !self.exempt && !descriptor.refund {
-            self.plan.statuses[index].cost = self.cost(descriptor);
+            self.plan.statuses[index].cost = self.call.cost_of(descriptor);
             self.stem.restart(&self.call.domain);
             let limit = too_costly.limit();
             self.add_limit(index, Role::Ordinary, Counter::new(self.keys.key(&self.stem, &limit), limit), None);
         }
-    }
-
-    fn cost(&self, descriptor: &Descriptor) -> u64 {
-        descriptor.hits_addend.unwrap_or(self.call.hits_addend.max(1).into())
     }
 
     fn is_replaced(&self, limit: &Limit) -> bool {
@@ -182,7 +178,7 @@ impl<'a> Resolver<'a> {
             false => limit.on_store_failure.unwrap_or(self.options.store_failure),
         };
         let (cost, keep) = usage::classify(limit, descriptor, self.call, self.options);
-        let (amount, inherit) = (self.cost(descriptor).saturating_mul(limit.weight), earlier.is_some());
+        let (amount, inherit) = (self.call.cost_of(descriptor).saturating_mul(limit.weight), earlier.is_some());
         let action = match role {
             Role::Refund => Action::Refund(amount),
             _ => Action::Take(Take { keep, veto: role == Role::Ordinary, inherit, ..Take::new(amount) }),

@@ -3,11 +3,10 @@
 use std::{borrow::Cow, net::IpAddr};
 
 use ipnet::IpNet;
-use sha2::{Digest, Sha256};
 
 use crate::{
     call::{Descriptor, Entry},
-    mask,
+    mask::{self, digest},
     rules::address,
 };
 
@@ -134,10 +133,6 @@ pub fn masked(descriptor: &Descriptor) -> Descriptor {
 
 fn network(value: &[u8]) -> Option<IpNet> {
     address::parse_network(str::from_utf8(value).ok()?)
-}
-
-fn digest(value: &[u8]) -> u64 {
-    u64::from_be_bytes(*Sha256::digest(value).first_chunk().expect("a hash has 32 bytes"))
 }
 
 /// Reads a fingerprint, or a whole hash as `sha256:HEX`.

@@ -74,7 +74,7 @@ impl Found<'_> {
 
     pub fn shown_descriptor(&self) -> Descriptor {
         let entries = self.entries().map(|(entry, part)| match entry.value == stand_in(part) {
-            true => shown_part(entry, part),
+            true => shown_part(&entry.key, part),
             false => mask::entry(entry),
         });
         Descriptor { entries: entries.collect(), ..Descriptor::default() }
@@ -83,7 +83,7 @@ impl Found<'_> {
     pub fn shown_key(&self) -> String {
         let mut key = self.key.escape_ascii().to_string();
         for (entry, part) in self.entries() {
-            let (clear, shown) = (stand_in(part), shown_part(entry, part).value);
+            let (clear, shown) = (stand_in(part), shown_part(&entry.key, part).value);
             if clear == shown {
                 continue;
             }
@@ -113,7 +113,7 @@ impl Found<'_> {
             key: self.shown_key(),
             domain: self.domain.clone(),
             descriptor: self.shown_descriptor(),
-            shared_by: shared.map(|(entry, part)| shown_part(entry, part)).collect(),
+            shared_by: shared.map(|(entry, part)| shown_part(&entry.key, part)).collect(),
             rule: self.rule.map(Rule::path_text),
             name: limit.name.as_deref().map(String::from),
             limit: is_known.then(|| limit.clone()),
@@ -149,7 +149,8 @@ pub fn network(group: &[u8]) -> Option<IpNet> {
     str::from_utf8(group).ok()?.parse().ok()
 }
 
-fn shown_part(Entry { key, .. }: &Entry, part: &Part<Bytes>) -> Entry {
+/// An entry of a key, with its secret masked.
+pub fn shown_part(key: &[u8], part: &Part<Bytes>) -> Entry {
     let text = String::from_utf8_lossy;
     match part {
         Part::Value(value) => Entry::new(key, mask::value(key, value)),

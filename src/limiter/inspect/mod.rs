@@ -17,6 +17,7 @@ use std::ops::ControlFlow;
 use bytes::Bytes;
 use tokio::sync::Mutex;
 
+pub(super) use self::found::shown_part;
 pub use self::{
     adjust::Target, ended::Ended, explain::explain, found::CounterState, portable::PortableCounter, search::Filter,
 };
