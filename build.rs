@@ -20,6 +20,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             .iter_mut()
             .filter(|message| matches!(message.name(), "RateLimitRequest" | "RateLimitDescriptor"))
             .for_each(strings_as_bytes);
+        file.message_type.iter_mut().filter(|it| it.name() == "RateLimitResponse").for_each(metadata_as_bytes);
     }
     tonic_prost_build::configure().bytes(".envoy").include_file("protos.rs").compile_fds(files)?;
     Ok(())
@@ -32,4 +33,13 @@ fn strings_as_bytes(message: &mut DescriptorProto) {
         field.set_type(Type::Bytes);
     }
     message.nested_type.iter_mut().for_each(strings_as_bytes);
+}
+
+/// A `Struct` costs more to build and encode than the rest of a response. On the wire a message and its bytes are the
+/// same, so the generated code takes one that is encoded already, and can be used again.
+fn metadata_as_bytes(response: &mut DescriptorProto) {
+    for field in response.field.iter_mut().filter(|field| field.name() == "dynamic_metadata") {
+        field.set_type(Type::Bytes);
+        field.type_name = None;
+    }
 }

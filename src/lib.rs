@@ -10,6 +10,7 @@ pub mod call;
 pub mod cli;
 pub mod client;
 pub mod error_status;
+mod framing;
 pub mod limit;
 pub mod limiter;
 pub mod mask;

@@ -1,5 +1,9 @@
 //! Messages and services generated from `proto/`.
 
+use bytes::Bytes;
+use prost::Message;
+use prost_types::{Struct, Value, value::Kind};
+
 #[allow(clippy::all)]
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/protos.rs"));
@@ -24,16 +28,32 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 /// The field of an answer's `dynamic_metadata` that has its ticket.
 const TICKET_FIELD: &str = "ticket";
 
+/// One field of an answer's `dynamic_metadata`, encoded.
+pub fn metadata_field(name: &str, value: impl Into<Value>) -> Bytes {
+    Struct { fields: [(name.to_owned(), value.into())].into() }.encode_to_vec().into()
+}
+
 impl rls::RateLimitResponse {
+    /// `dynamic_metadata`, decoded.
+    pub fn metadata(&self) -> Option<Struct> {
+        Struct::decode(&self.dynamic_metadata[..]).ok().filter(|metadata| !metadata.fields.is_empty())
+    }
+
+    /// Adds the fields of an encoded `Struct`. In protobuf, to join two messages is to merge them.
+    pub fn add_metadata(&mut self, fields: Bytes) {
+        let known = &mut self.dynamic_metadata;
+        *known = if known.is_empty() { fields } else { [&known[..], &fields].concat().into() };
+    }
+
     /// What a closing call must bring, if the call holds something.
-    pub fn ticket(&self) -> Option<&str> {
-        match self.dynamic_metadata.as_ref()?.fields.get(TICKET_FIELD)?.kind.as_ref()? {
-            prost_types::value::Kind::StringValue(ticket) => Some(ticket),
+    pub fn ticket(&self) -> Option<String> {
+        match self.metadata()?.fields.remove(TICKET_FIELD)?.kind? {
+            Kind::StringValue(ticket) => Some(ticket),
             _ => None,
         }
     }
 
-    pub fn set_ticket(&mut self, ticket: String) {
-        self.dynamic_metadata.get_or_insert_default().fields.insert(TICKET_FIELD.to_owned(), ticket.into());
+    pub fn set_ticket(&mut self, ticket: &str) {
+        self.add_metadata(metadata_field(TICKET_FIELD, ticket));
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use bytes::BytesMut;
 use serde::Serialize;
 
 use super::{
@@ -14,6 +13,7 @@ use super::{
 use crate::{
     call::Descriptor,
     client::{Address, Grpc, Protocol, Reply},
+    framing,
     limit::{Keyword, Unit, Window},
     mask,
     proto::{
@@ -95,7 +95,7 @@ struct Limit {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let (target, timeout) = (args.remote.target(args.server.clone(), Protocol::Grpc)?, args.remote.timeout);
-    let body = Grpc::encode(&args.request(), &mut BytesMut::new());
+    let body = framing::body(&args.request()).into();
     let mut response: RateLimitResponse = block_on(async {
         let mut client = Grpc::connect(&target).await?;
         let answer = tokio::time::timeout(timeout, client.call(body)).await;
@@ -108,7 +108,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         shortfalls.filter_map(|(it, (before, after))| shortfall(it, args.refund?, before, after)).collect();
     let report = Report {
         code: response.overall_code().as_str_name(),
-        ticket: response.ticket().map(str::to_owned),
+        ticket: response.ticket(),
         statuses: args.descriptors.iter().zip(response.statuses).map(Status::from).collect(),
         headers: response.response_headers_to_add.into_iter().map(|header| (header.key, header.value)).collect(),
     };

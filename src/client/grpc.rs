@@ -3,17 +3,15 @@
 use std::{cell::RefCell, future::poll_fn, rc::Rc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use http::{Request, StatusCode};
 use prost::Message;
 use tokio::sync::Mutex;
 
 use super::target::{Socket, Target, redial};
-use crate::proto::{SHOULD_RATE_LIMIT, rls::RateLimitRequest};
+use crate::{framing::Frame, proto::SHOULD_RATE_LIMIT};
 
-/// The compression flag and the length that come before a gRPC message.
-const PREFIX: usize = 5;
 /// The flow-control window of a stream, and so the longest answer.
 const MAX_ANSWER: u32 = 4 << 20;
 
@@ -39,13 +37,6 @@ impl Grpc {
         Ok(Self { sender, line: Rc::new(line) })
     }
 
-    pub fn encode(request: &RateLimitRequest, buffer: &mut BytesMut) -> Bytes {
-        buffer.put_u8(0);
-        buffer.put_u32(request.encoded_len() as u32);
-        request.encode(buffer).expect("the buffer grows");
-        buffer.split().freeze()
-    }
-
     pub async fn call<Answer: Message + Default>(&mut self, body: Bytes) -> Result<Answer> {
         let response = match self.send(body.clone()).await?.await {
             // The server is replacing the connection, and vouches that it has not looked at this call.
@@ -63,9 +54,8 @@ impl Grpc {
             let status = tonic::Status::from_header_map(&trailers).context("the answer has no gRPC status")?;
             bail!("{:?}: {}", status.code(), status.message());
         }
-        ensure!(message.len() >= PREFIX && message[0] == 0, "the answer is empty or compressed");
-        message.advance(PREFIX);
-        Ok(Answer::decode(message)?)
+        let frame = Frame::read(&message).filter(|frame| frame.flag == 0);
+        Ok(Answer::decode(frame.context("the answer is empty or compressed")?.rest)?)
     }
 
     async fn send(&mut self, body: Bytes) -> Result<ResponseFuture> {

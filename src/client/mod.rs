@@ -17,6 +17,7 @@ pub use self::{
 };
 use crate::{
     call::TICKET_KEY,
+    framing,
     proto::{
         common::{RateLimitDescriptor, rate_limit_descriptor::Entry},
         rls::{RateLimitRequest, RateLimitResponse, rate_limit_response::Code},
@@ -84,7 +85,7 @@ impl Caller {
     /// Writes the body for [`Caller::ask`] in the spare room of `buffer`.
     pub fn encode(&self, request: &RateLimitRequest, buffer: &mut BytesMut) -> Bytes {
         match self {
-            Self::Grpc(_) => Grpc::encode(request, buffer),
+            Self::Grpc(_) => framing::body(request).into(),
             Self::Json(_) => Json::encode(request, buffer),
         }
     }
@@ -103,9 +104,9 @@ impl Caller {
         let Self::Grpc(grpc) = self else { bail!("closing calls need gRPC") };
         let response: RateLimitResponse = grpc.call(body).await?;
         if let Some(ticket) = response.ticket() {
-            let entries = vec![Entry { key: TICKET_KEY.into(), value: ticket.to_owned().into() }];
+            let entries = vec![Entry { key: TICKET_KEY.into(), value: ticket.into() }];
             closing.descriptors.push(RateLimitDescriptor { entries, ..RateLimitDescriptor::default() });
-            grpc.call::<CodeAlone>(Grpc::encode(&closing, &mut BytesMut::new())).await?;
+            grpc.call::<CodeAlone>(framing::body(&closing).into()).await?;
         }
         Reply::of(&response)
     }

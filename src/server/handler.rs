@@ -9,11 +9,11 @@ use super::{
     load::{self, Load},
     peer::Peer,
     request::{self, Rejection},
-    response,
+    response::{Reply, Responder},
 };
 use crate::{
     limiter::{Caller, Limiter},
-    proto::rls::{RateLimitRequest, RateLimitResponse},
+    proto::rls::RateLimitRequest,
     telemetry::{Begun, Recorder},
 };
 
@@ -21,7 +21,7 @@ pub struct Handler {
     pub load: Load,
     pub recorder: Recorder,
     limiter: Limiter,
-    options: ResponseOptions,
+    responder: Responder,
     /// Has no permits. It stands in for a connection's hold slots while that has all the held calls that it may.
     no_hold_slots: Arc<Semaphore>,
 }
@@ -38,7 +38,7 @@ pub struct Arrival<'a> {
 
 impl Handler {
     pub fn new(limiter: Limiter, load: Load, recorder: Recorder, options: ResponseOptions) -> Self {
-        Self { load, recorder, limiter, options, no_hold_slots: Arc::new(Semaphore::new(0)) }
+        Self { load, recorder, limiter, responder: Responder::new(options), no_hold_slots: Arc::new(Semaphore::new(0)) }
     }
 
     /// Must be polled to its end even if the caller has gone, because the limiter may have a charge to undo.
@@ -46,13 +46,13 @@ impl Handler {
         &self,
         request: RateLimitRequest,
         arrival: Arrival<'_>,
-    ) -> impl Future<Output = Result<RateLimitResponse, Rejection>> {
+    ) -> impl Future<Output = Result<Reply, Rejection>> {
         let call = request::into_call(request);
         async move {
             let (load, peer, places) = (&self.load, arrival.peer, load::places(&call, arrival.bytes));
             peer.pace.count(call.descriptors.len(), 0);
-            let (response, hold) = {
-                let result = if load.deciding.has_room(&peer.deciding, places) {
+            let (reply, hold) = {
+                let mut result = if load.deciding.has_room(&peer.deciding, places) {
                     let _places = load.deciding.take(&peer.deciding, places);
                     let may_hold = load.held.has_room(&peer.held, places);
                     let hold_slots = if may_hold { arrival.hold_slots } else { Some(&self.no_hold_slots) };
@@ -63,19 +63,17 @@ impl Handler {
                     self.limiter.check_overloaded(&call)
                 };
                 self.recorder.record(arrival.begun, &call, &result);
-                let answer = result?;
-                let mut response = response::build(&call, &answer, &self.options);
-                if let Some(ticket) = answer.ticket {
-                    response.set_ticket(ticket);
+                match result {
+                    Ok(ref mut answer) => (self.responder.reply(&call, answer), answer.hold.take()),
+                    Err(error) => return Err(error.into()),
                 }
-                (response, answer.hold)
             };
             if let Some(hold) = hold {
                 let _places = load.held.take(&peer.held, places);
                 drop(call);
                 Box::pin(hold.wait_for_turn()).await;
             }
-            Ok(response)
+            Ok(reply)
         }
     }
 

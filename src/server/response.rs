@@ -6,19 +6,54 @@ mod ietf;
 mod metadata;
 mod refusal;
 
+use prost::Message;
+
 use self::headers::header;
 use super::config::ResponseOptions;
 use crate::{
     call::Call,
     limit::Unit,
-    limiter::{Answer, Status, TIMED_BLOCK},
+    limiter::{Answer, Status},
     proto::rls::{
         RateLimitResponse,
         rate_limit_response::{Code, DescriptorStatus, RateLimit},
     },
 };
 
-pub fn build(call: &Call, answer: &Answer, options: &ResponseOptions) -> RateLimitResponse {
+/// A response, and what its sender must know of it.
+pub struct Reply {
+    pub message: RateLimitResponse,
+    /// The seconds to wait after a refusal, if waiting helps.
+    pub retry_after: Option<u64>,
+    /// The one in the message. It is to be freed if the message does not reach the caller.
+    pub ticket: Option<String>,
+}
+
+/// One worker's way to make responses.
+pub struct Responder {
+    options: ResponseOptions,
+    causes: refusal::Causes,
+}
+
+impl Responder {
+    pub fn new(options: ResponseOptions) -> Self {
+        Self { options, causes: refusal::Causes::default() }
+    }
+
+    pub fn reply(&self, call: &Call, answer: &Answer) -> Reply {
+        let retry_after = retry_after(answer);
+        let mut message = build(call, answer, &self.options, retry_after);
+        if answer.refused {
+            self.causes.explain(&mut message, call, answer, retry_after);
+        }
+        if let Some(ticket) = &answer.ticket {
+            message.set_ticket(ticket);
+        }
+        Reply { message, retry_after, ticket: answer.ticket.clone() }
+    }
+}
+
+fn build(call: &Call, answer: &Answer, options: &ResponseOptions, wait: Option<u64>) -> RateLimitResponse {
     // Envoy's headers show the `current_limit` with least remaining, which must not be one that is never enforced.
     let is_shadow = |it: &Status| !it.overridden && !it.refused && answer.rule(it).is_some_and(|rule| rule.shadow_mode);
     let has_enforced = answer.statuses.iter().any(|it| it.reading.is_some() && !is_shadow(it));
@@ -27,13 +62,15 @@ pub fn build(call: &Call, answer: &Answer, options: &ResponseOptions) -> RateLim
     let mut response = RateLimitResponse {
         overall_code: code(answer.refused),
         statuses: answer.statuses.iter().map(|it| status(it, shows_limit(it))).collect(),
-        dynamic_metadata: options.dynamic_metadata.then(|| metadata::of_call(call, answer)),
         ..RateLimitResponse::default()
     };
+    if options.dynamic_metadata {
+        response.add_metadata(metadata::of_call(call, answer).encode_to_vec().into());
+    }
     if let Some(names) = &options.request_headers {
         response.request_headers_to_add = headers::tightest(shown.clone(), names);
     }
-    let (wait, added) = (retry_after(&response), &mut response.response_headers_to_add);
+    let added = &mut response.response_headers_to_add;
     if options.per_unit_headers {
         added.extend(headers::per_unit(shown.clone()));
     }
@@ -46,21 +83,13 @@ pub fn build(call: &Call, answer: &Answer, options: &ResponseOptions) -> RateLim
     if options.headers.is_some() || options.ietf_headers {
         added.extend(wait.map(|seconds| header("Retry-After", seconds)));
     }
-    if answer.refused {
-        refusal::explain(&mut response, call, answer, wait);
-    }
     response
 }
 
-/// The seconds to wait after a refusal: the longest that a refusing limit names. A rate of 0 never lets a call pass.
-pub fn retry_after(response: &RateLimitResponse) -> Option<u64> {
-    if response.overall_code() != Code::OverLimit {
-        return None;
-    }
-    response.statuses.iter().filter(|status| status.code() == Code::OverLimit).try_fold(0, |longest, status| {
-        status.current_limit.as_ref().filter(|limit| limit.requests_per_unit > 0 || limit.name == TIMED_BLOCK)?;
-        Some(longest.max(status.duration_until_reset?.seconds.unsigned_abs()))
-    })
+/// The longest wait that a refusing limit names, unless one of them never lets a call pass.
+fn retry_after(answer: &Answer) -> Option<u64> {
+    let mut refusing = answer.refused.then(|| answer.statuses.iter().filter(|status| status.refused))?;
+    refusing.try_fold(0, |longest, status| Some(longest.max(figures::wait(status.reading.as_ref()?)?)))
 }
 
 fn code(refused: bool) -> i32 {

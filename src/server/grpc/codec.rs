@@ -1,80 +1,38 @@
-//! gRPC messages through tonic and prost, with buffers that fit a rate-limit call, and with the limits on a call's size.
+//! From a request's body to its message, with the limits on a call's size.
 
-use bytes::{Buf, Bytes};
-use futures_util::{FutureExt, StreamExt, stream};
-use http_body::Body;
-use http_body_util::Full;
+use bytes::Bytes;
 use prost::Message;
-use tonic::{
-    Status, Streaming,
-    codec::{BufferSettings, DecodeBuf, Decoder, EncodeBody, EncodeBuf, Encoder},
-    metadata::MetadataValue,
-};
+use tonic::{Status, metadata::MetadataValue};
 
 use super::headers::Encoding;
 use crate::{
     call::TICKET_KEY,
+    framing::Frame,
     limiter::{self, MAX_DESCRIPTORS},
-    proto::rls::{RateLimitRequest, RateLimitResponse},
+    proto::rls::RateLimitRequest,
     server::request::{MAX_BODY, MAX_ENTRIES, Rejection},
 };
 
-/// gRPC puts a flag and a length before each message.
-pub const MESSAGE_PREFIX: usize = 5;
-
 /// The one message in a request's whole body, which has been inflated if it was gzip.
-pub fn decode(body: Bytes, encoding: Encoding) -> Result<RateLimitRequest, Status> {
+pub fn decode(body: &[u8], encoding: Encoding) -> Result<RateLimitRequest, Status> {
     if encoding == Encoding::Other {
         let mut status = Status::unimplemented("only gzip compression is supported");
         status.metadata_mut().insert("grpc-accept-encoding", MetadataValue::from_static("identity,gzip"));
         return Err(status);
     }
-    let mut messages = Streaming::new_request(SmallCodec, Full::new(body), None, Some(MAX_BODY));
-    let mut next = || messages.next().now_or_never().flatten();
-    let request = next().ok_or_else(|| Status::internal("the request has no message"))??;
-    match next() {
-        None => Ok(request),
-        Some(more) => Err(more.err().unwrap_or_else(|| Status::internal("the request has more than one message"))),
-    }
-}
-
-/// A response's body and trailers.
-pub fn encode(response: RateLimitResponse) -> impl Body<Data = Bytes> {
-    EncodeBody::new_server(SmallCodec, stream::iter(Some(response)).map(Ok), None, Default::default(), None)
-}
-
-/// Has no size, so tonic boxes it for free.
-struct SmallCodec;
-
-impl Encoder for SmallCodec {
-    type Item = RateLimitResponse;
-    type Error = Status;
-
-    fn encode(&mut self, response: RateLimitResponse, buf: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        response.encode(buf).map_err(|error| Status::internal(error.to_string()))
-    }
-
-    fn buffer_settings(&self) -> BufferSettings {
-        BufferSettings::new(128, 32 << 10)
-    }
-}
-
-impl Decoder for SmallCodec {
-    type Item = RateLimitRequest;
-    type Error = Status;
-
-    fn decode(&mut self, buf: &mut DecodeBuf<'_>) -> Result<Option<RateLimitRequest>, Status> {
-        // An entry or a descriptor takes at least two bytes.
-        if buf.remaining() > 2 * MAX_ENTRIES {
-            check_counts(buf.chunk())?;
+    let message = match Frame::read(body) {
+        Some(Frame { flag: 0, length, rest }) if length == rest.len() => rest,
+        Some(Frame { length, .. }) if length > MAX_BODY => {
+            return Err(Status::out_of_range(Rejection::TooLarge.to_string()));
         }
-        Ok(Some(RateLimitRequest::decode(buf).map_err(Rejection::malformed)?))
+        _ => return Err(Status::internal("the request is not one whole message, plain or as its grpc-encoding says")),
+    };
+    // An entry or a descriptor takes at least two bytes.
+    if message.len() > 2 * MAX_ENTRIES {
+        check_counts(message)?;
     }
-
-    /// The whole body comes in one piece, so the buffer grows once, to its size.
-    fn buffer_settings(&self) -> BufferSettings {
-        BufferSettings::new(0, 32 << 10)
-    }
+    // The call's values are slices of this copy. Slices of the body would keep h2's whole buffer alive.
+    Ok(RateLimitRequest::decode(Bytes::copy_from_slice(message)).map_err(Rejection::malformed)?)
 }
 
 /// A request's descriptors, without their contents.
@@ -115,7 +73,7 @@ fn check_counts(message: &[u8]) -> Result<(), Rejection> {
 
 /// Whether the call in `body` may bring usage, a refund or a ticket, which count even when nobody waits for the answer.
 pub fn may_be_report(body: &[u8]) -> bool {
-    let outline = body.get(MESSAGE_PREFIX..).and_then(|message| Outline::decode(message).ok());
+    let outline = Frame::read(body).and_then(|frame| Outline::decode(frame.rest).ok());
     outline.is_some_and(|it| it.hits_addend > 1 || it.merged.hits_addend.is_some() || it.merged.is_negative_hits)
         || memchr::memmem::find(body, TICKET_KEY.as_bytes()).is_some()
 }

@@ -5,10 +5,12 @@ use std::io::Write;
 use bytes::Bytes;
 use flate2::write::GzDecoder;
 
-use super::codec::MESSAGE_PREFIX;
-use crate::server::{
-    peer::Peer,
-    request::{self, MAX_BODY, Rejection},
+use crate::{
+    framing::{self, Frame, PREFIX},
+    server::{
+        peer::Peer,
+        request::{self, MAX_BODY, Rejection},
+    },
 };
 
 /// Inflates to 256 KiB at most.
@@ -16,14 +18,14 @@ const STEP: usize = 256;
 
 /// The body as it would be without compression. Any but one compressed message is left for the decoder to judge.
 pub async fn inflate(body: Bytes, peer: &Peer) -> Result<Bytes, Rejection> {
-    let message = match body.split_first_chunk::<MESSAGE_PREFIX>() {
-        Some((&[1, length @ ..], message)) if u32::from_be_bytes(length) as usize == message.len() => message,
+    let message = match Frame::read(&body) {
+        Some(Frame { flag: 1, length, rest }) if length == rest.len() => rest,
         _ => return Ok(body),
     };
     let inflate = async {
         let mut reservation = peer.requests.reserve(body.len());
         let first = peer.pace.first_in_queue().await;
-        let mut decoder = GzDecoder::new(vec![0; MESSAGE_PREFIX]);
+        let mut decoder = GzDecoder::new(vec![0; PREFIX]);
         for step in message.chunks(STEP) {
             first.wait().await;
             let before = decoder.get_ref().len();
@@ -37,8 +39,7 @@ pub async fn inflate(body: Bytes, peer: &Peer) -> Result<Bytes, Rejection> {
             }
         }
         let mut plain = decoder.finish().map_err(damaged)?;
-        let length = (plain.len() - MESSAGE_PREFIX) as u32;
-        plain[1..MESSAGE_PREFIX].copy_from_slice(&length.to_be_bytes());
+        framing::write_prefix(plain.len() - PREFIX, &mut plain[..]);
         Ok(plain.into())
     };
     request::within_bounds(peer, inflate).await

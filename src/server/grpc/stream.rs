@@ -1,4 +1,4 @@
-//! An h2 stream's two directions, as the bodies that tonic takes and gives.
+//! An h2 stream's two directions: a request's body, and the sending of a response.
 
 use std::{
     future::poll_fn,
@@ -8,9 +8,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use h2::{Reason, RecvStream, SendStream, server::SendResponse};
+use h2::{Reason, RecvStream, server::SendResponse};
+use http::{HeaderValue, header::CONTENT_TYPE};
 use http_body::{Body, Frame};
-use tonic::Status;
+use tonic::{Status, metadata::GRPC_CONTENT_TYPE};
 
 use crate::server::{
     buffers::{Account, Unsent},
@@ -45,19 +46,11 @@ where
 {
     let (head, body) = response.into_parts();
     let only_status = body.is_end_stream();
-    let stream = respond.send_response(http::Response::from_parts(head, ()), only_status)?;
-    if only_status { Ok(()) } else { send_body(stream, pin!(body), answers).await }
-}
-
-/// As [`send`], once the response's headers have been sent.
-pub async fn send_body<B>(
-    mut stream: SendStream<Unsent>,
-    mut body: Pin<&mut B>,
-    answers: &Rc<Account>,
-) -> Result<(), h2::Error>
-where
-    B: Body<Data = Bytes>,
-{
+    let mut stream = respond.send_response(http::Response::from_parts(head, ()), only_status)?;
+    if only_status {
+        return Ok(());
+    }
+    let mut body = pin!(body);
     loop {
         let frame = poll_fn(|cx| match body.as_mut().poll_frame(cx) {
             Poll::Ready(frame) => Poll::Ready(frame.and_then(Result::ok)),
@@ -68,6 +61,16 @@ where
             Err(frame) => return stream.send_trailers(frame.into_trailers().unwrap_or_default()),
         }
     }
+}
+
+/// As [`send`], for a call that succeeded and whose whole body is at hand.
+pub fn send_unary(body: Unsent, respond: &mut SendResponse<Unsent>) -> Result<(), h2::Error> {
+    let (mut head, mut trailers) = (http::Response::new(()), http::HeaderMap::new());
+    head.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
+    trailers.insert(Status::GRPC_STATUS, const { HeaderValue::from_static("0") });
+    let mut stream = respond.send_response(head, false)?;
+    stream.send_data(body, false)?;
+    stream.send_trailers(trailers)
 }
 
 impl From<Rejection> for Status {

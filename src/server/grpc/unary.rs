@@ -1,7 +1,6 @@
 //! One `ShouldRateLimit` call.
 
 use std::{
-    pin::pin,
     rc::Rc,
     sync::Arc,
     task::{Context, Waker},
@@ -9,9 +8,8 @@ use std::{
 
 use futures_util::future::LocalBoxFuture;
 use h2::{RecvStream, server::SendResponse};
-use http::header::CONTENT_TYPE;
 use tokio::sync::Semaphore;
-use tonic::{Status, metadata::GRPC_CONTENT_TYPE};
+use tonic::Status;
 
 use super::{
     codec::{self, may_be_report},
@@ -21,11 +19,15 @@ use super::{
     sent_tickets::SentTickets,
     stream::{self, Incoming},
 };
-use crate::server::{
-    buffers::Unsent,
-    handler::{Arrival, Handler},
-    peer::Peer,
-    request,
+use crate::{
+    framing,
+    server::{
+        buffers::Unsent,
+        handler::{Arrival, Handler},
+        peer::Peer,
+        request,
+        response::Reply,
+    },
 };
 
 pub fn serve<'a>(
@@ -42,7 +44,7 @@ pub fn serve<'a>(
     // The blocks end each value's life before the next wait, which keeps the future small.
     Box::pin(async move {
         let _busy = peer.activity.begin();
-        let message = {
+        let Reply { message, ticket, .. } = {
             let answer = {
                 let body = match request::read_body(Incoming(body), &headers.all, peer).await {
                     Ok(body) if headers.encoding == Encoding::Gzip => Box::pin(gzip::inflate(body, peer)).await,
@@ -54,7 +56,7 @@ pub fn serve<'a>(
                     Err(rejection) => return fail(&mut respond, handler.rejected(rejection).into()),
                 };
                 let bytes = body.len();
-                let request = match codec::decode(body, headers.encoding) {
+                let request = match codec::decode(&body, headers.encoding) {
                     Ok(request) => request,
                     Err(status) => {
                         handler.recorder.reject();
@@ -67,28 +69,17 @@ pub fn serve<'a>(
                 handler.answer(request, Arrival { peer, bytes, begun, timeout, hold_slots: Some(hold_slots) })
             };
             match answer.await {
-                Ok(message) => message,
+                Ok(reply) => reply,
                 Err(rejection) => return fail(&mut respond, rejection.into()),
             }
         };
-        let ticket = message.ticket().map(str::to_owned);
-        // An error means that the caller has gone.
-        let is_sent = match respond.send_response(grpc_head(), false) {
-            Ok(stream) => stream::send_body(stream, pin!(codec::encode(message)), &peer.answers).await.is_ok(),
-            Err(_) => false,
-        };
+        let is_sent = stream::send_unary(peer.answers.unsent(framing::body(&message).into()), &mut respond).is_ok();
         match ticket {
             Some(ticket) if is_sent => sent.add(respond.stream_id().as_u32(), ticket),
             Some(ticket) => handler.abandon(&ticket),
             None => {}
         }
     })
-}
-
-fn grpc_head() -> http::Response<()> {
-    let mut head = http::Response::new(());
-    head.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
-    head
 }
 
 fn fail(respond: &mut SendResponse<Unsent>, status: Status) {

@@ -34,12 +34,9 @@ use super::{
     lifetime::{LINGER, PEER_TIMEOUT},
     peer::Peer,
     request::{self, MAX_HTTP_HEAD, Rejection},
+    response::Reply,
 };
-use crate::{
-    panics,
-    proto::rls::{RateLimitRequest, RateLimitResponse},
-    telemetry::Begun,
-};
+use crate::{panics, proto::rls::RateLimitRequest, telemetry::Begun};
 
 /// One worker's HTTP side.
 pub struct Service {
@@ -126,7 +123,7 @@ impl Service {
         call: RateLimitRequest,
         bytes: usize,
         begun: Begun,
-        reply: impl FnOnce(&RateLimitResponse) -> Response,
+        reply: impl FnOnce(&Reply) -> Response,
     ) -> Result<Response, Rejection> {
         // hyper drops this future when the connection fails, and a call must run to its end.
         let (handler, peer) = (self.handler.clone(), peer.clone());
@@ -134,7 +131,7 @@ impl Service {
         tokio::task::spawn_local(panics::contained(async move {
             let arrival = Arrival { peer: &peer, bytes, begun, timeout: None, hold_slots: None };
             if let Err(Ok(undelivered)) = send.send(handler.answer(call, arrival).await) {
-                undelivered.ticket().inspect(|ticket| handler.abandon(ticket));
+                undelivered.ticket.inspect(|ticket| handler.abandon(ticket));
             }
         }));
         let failed = |_| Ok(text(StatusCode::INTERNAL_SERVER_ERROR, "the call failed\n"));

@@ -216,7 +216,7 @@ on_both_stores! {
     async fn a_repeated_altered_or_late_ticket_frees_no_place_of_another_call(store) {
         let (gateway, envoy) = start(store, PLACES).await;
         let call = async |replica: usize, text: &str| {
-            gateway.replicas[replica].client().call(Request::new(text).domain("api")).await.ticket().map(String::from)
+            gateway.replicas[replica].client().call(Request::new(text).domain("api")).await.ticket()
         };
         // One replica's tickets are short-lived.
         gateway.replicas[0].replace_rules(&recipe(PLACES)[0].replace("10m", "1s"));

@@ -55,7 +55,7 @@ async fn statuses_follow_the_descriptors_and_nothing_else_is_added_unasked() {
     let huge = &response.statuses[3];
     let limit = RateLimit { requests_per_unit: u32::MAX, unit: Unit::Year.into(), ..Default::default() };
     assert_eq!((huge.current_limit.as_ref(), huge.limit_remaining), (Some(&limit), u32::MAX));
-    assert_eq!((headers(&response), &response.dynamic_metadata), (vec![], &None));
+    assert_eq!((headers(&response), response.metadata()), (vec![], None));
 }
 
 #[tokio::test]
@@ -135,7 +135,7 @@ async fn dynamic_metadata_has_the_call_and_the_metadata_of_the_rules_that_it_pas
     );
 
     // The client would refuse a string that is not UTF-8.
-    assert!(server.client().call("login=%FF%FE").await.dynamic_metadata.is_some());
+    assert!(server.client().call("login=%FF%FE").await.metadata().is_some());
 }
 
 #[tokio::test]

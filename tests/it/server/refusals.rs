@@ -56,10 +56,10 @@ async fn a_client_behind_envoy_gets_the_body_and_the_access_log_names_the_limit(
 async fn the_longest_wait_is_named_and_the_domains_body_stands_in() {
     let server = Server::with_rules(RULES).env("REMEMBER_REFUSALS", "false").start().await;
     let client = server.client();
-    assert_eq!(client.call("site=a; user=a").await.dynamic_metadata, None);
+    assert_eq!(client.call("site=a; user=a").await.metadata(), None);
     let explained = async |request: Request| {
         let response = client.call(request).await;
-        let metadata = format!("{:?}", response.dynamic_metadata.unwrap().fields["refused_by"]);
+        let metadata = format!("{:?}", response.metadata().unwrap().fields["refused_by"]);
         (String::from_utf8(response.raw_body.into()).unwrap(), metadata)
     };
     let (body, _) = explained("quota=a; site=a".into()).await;

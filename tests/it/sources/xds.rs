@@ -143,7 +143,7 @@ async fn every_field_arrives_and_the_overlay_adds_what_xds_lacks() {
     assert!(dump.contains("test.team_s*.path: unit=DAY requests_per_unit=9, shadow_mode: true, quota_mode: true\n"));
     let client = server.client();
     assert_eq!(client.passes("user=a; team=staff", 9).await, 9);
-    assert!(format!("{:?}", client.call("user=b").await.dynamic_metadata).contains("plain"));
+    assert!(format!("{:?}", client.call("user=b").await.metadata()).contains("plain"));
     assert_eq!(client.passes("user=a", 9).await, 5);
     set_burst(7).unwrap();
     server.wait_until("the overlay", async || client.remaining(Request::new("user=c").cost(0)).await == 7).await;

@@ -43,7 +43,7 @@ message!(RateLimitResponse, |it| {
     "responseHeadersToAdd": set(&it.response_headers_to_add).map(Json),
     "requestHeadersToAdd": set(&it.request_headers_to_add).map(Json),
     "rawBody": set(&it.raw_body).map(|body| BASE64_STANDARD.encode(body)),
-    "dynamicMetadata": it.dynamic_metadata.as_ref().map(Json),
+    "dynamicMetadata": it.metadata().as_ref().map(Json),
 });
 
 message!(DescriptorStatus, |it| {

@@ -87,7 +87,7 @@ proptest! {
             request_headers_to_add: headers.split_off(headers.len() / 2),
             response_headers_to_add: headers,
             raw_body: body.into(),
-            dynamic_metadata: None,
+            dynamic_metadata: Default::default(),
         };
         prop_assert_eq!(encode(&response), serde_json::to_vec(&reflected("RateLimitResponse", &response)).unwrap());
     }
