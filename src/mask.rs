@@ -36,21 +36,37 @@ fn is_sensitive(key: &[u8]) -> bool {
     SENSITIVE.read().contains(key)
 }
 
-/// Whether the key is sensitive or a usual name for a credential, or the value is that of an `Authorization` header. A
-/// mask is no secret, so to mask twice is to mask once.
-pub fn is_secret(key: &[u8], value: &[u8]) -> bool {
-    static NAME: LazyLock<Regex> = LazyLock::new(|| {
-        let alone = "authori[sz]ation|auth|bearer|token|jwt|secret|credentials?|pass(word|wd|phrase)|cookies?|session";
-        let keys = "(api|app|access|auth|client|consumer|licen[cs]e|private|secret|session|subscription)[-_. ]?key";
-        Regex::new(&format!("(?i-u)({alone}|{keys}|session[-_. ]?id|{TICKET_KEY})([-_. ]?(header|value))?$"))
-            .expect("it is valid")
+/// A regex for the end of a usual name for a credential.
+fn credential_name() -> String {
+    let alone = "authori[sz]ation|auth|bearer|token|jwt|secret|credentials?|pass(word|wd|phrase)|cookies?|session";
+    let keys = "(api|app|access|auth|client|consumer|licen[cs]e|private|secret|session|subscription)[-_. ]?key";
+    format!("({alone}|{keys}|session[-_. ]?id|{TICKET_KEY})([-_. ]?(header|value))?")
+}
+
+/// Envoy's `:path` has the query too. There a credential has some more names. A rule's `?token=*` holds none.
+fn has_credential_in_query(value: &[u8]) -> bool {
+    static PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
+        let name = format!("[^&=]*({}|signature)|key|sig", credential_name());
+        Regex::new(&format!("(?i-u)[?&]({name})=[^&]*[a-z0-9]")).expect("it is valid")
     });
+    memchr::memchr(b'?', value).is_some_and(|start| PARAMETER.is_match(&value[start..]))
+}
+
+/// Whether the key is sensitive or a usual name for a credential, or the value is that of an `Authorization` header or
+/// has a credential in its query. A mask is no secret, so to mask twice is to mask once.
+pub fn is_secret(key: &[u8], value: &[u8]) -> bool {
+    static NAME: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(&format!("(?i-u){}$", credential_name())).expect("it is valid"));
     let has_scheme =
         |scheme: &str| value.get(..scheme.len()).is_some_and(|it| it.eq_ignore_ascii_case(scheme.as_bytes()));
     !value.is_empty()
         && Fingerprint::parse(value).is_none()
         && stored_hash(value).is_none()
-        && (has_scheme("Bearer ") || has_scheme("Basic ") || NAME.is_match(key) || is_sensitive(key))
+        && (has_scheme("Bearer ")
+            || has_scheme("Basic ")
+            || NAME.is_match(key)
+            || is_sensitive(key)
+            || has_credential_in_query(value))
 }
 
 /// An entry's value as it may be shown.
@@ -169,6 +185,14 @@ mod tests {
             assert!(!is_secret(key.as_bytes(), b"Bearers"), "{key}");
             assert!(["Bearer x", "bearer x", "BASIC x"].iter().all(|it| is_secret(key.as_bytes(), it.as_bytes())));
         }
+    }
+
+    #[test]
+    fn a_path_is_secret_if_its_query_has_a_credential() {
+        let secret = "/a?api_key=k1 /a?b=1&Access-Token=k1&c https://h/a?key=k1 /a?X-Amz-Signature=k1 /?sig=%2Bk1";
+        assert_eq!(secret.split(' ').find(|path| !is_secret(b"path", path.as_bytes())), None);
+        let open = "/token=1 /a&token=1 /token?a=1 /a?token= /a?token=*&b=1 /a?tokens=1 /a?sort_key=b /a?b=token=1";
+        assert_eq!(open.split(' ').find(|path| is_secret(b"path", path.as_bytes())), None);
     }
 
     #[test]

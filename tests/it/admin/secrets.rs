@@ -42,6 +42,7 @@ fn callers() -> Vec<String> {
         "token=HUNTER-only,ip=10.0.0.7",
         "header=basic%20HUNTER4=",
         "user=ann,password=HUNTER5",
+        "header=/search?api_key=HUNTER7",
     ];
     short.map(String::from).into_iter().chain([format!("Authorization=Bearer%20{}", TELLTALE.repeat(100))]).collect()
 }
