@@ -1,12 +1,12 @@
 //! Cost that is written to Redis later than its call, in batches: what a tolerance or the policy `local` admitted,
 //! and usage that found Redis away.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use indexmap::{IndexMap, map::Entry};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{background::Background, metrics::METRICS, replicas};
 use crate::{
@@ -17,8 +17,12 @@ use crate::{
 /// The most counters that a thread keeps cost for, and the most bytes in their keys. As many again may be undecided.
 const MAX_COUNTERS: usize = 20_000;
 const MAX_BYTES: usize = 4 << 20;
-/// How many counters are written at a time.
+/// The most counters that are written at a time.
 const BATCH: usize = 255;
+/// Calls wait behind a batch, here and in Redis, for some microseconds a counter. So batches are as small as this...
+const SMALL_BATCH: usize = 48;
+/// ...unless their round trips would then add up to more than this.
+const FLUSH_TIME: Duration = Duration::from_millis(10);
 pub const INTERVAL: Micros = 100_000;
 /// A bucket's costs are dated to this, so that those of one batch have few different terms.
 const BUCKET_TIME_STEP: Micros = 20_000;
@@ -52,6 +56,8 @@ struct State {
     /// A task is writing.
     running: bool,
     due: Due,
+    /// Of the latest batch.
+    round_trip: Duration,
 }
 
 struct Write {
@@ -160,12 +166,9 @@ impl WriteBehind {
                 }
             }
             self.state.lock().due = Due::default();
-            let batches = |count: fn(&State) -> usize| count(&self.state.lock()).div_ceil(BATCH);
-            reached = true;
-            for _ in 0..batches(|state| state.writes.len()) {
-                reached = reached && self.write_batch().await;
-            }
-            for _ in 0..batches(|state| state.undecided.len()) {
+            reached = self.write_all().await;
+            let undecided = self.state.lock().undecided.len();
+            for _ in 0..undecided.div_ceil(BATCH) {
                 reached = reached && self.decide_batch().await;
             }
             let mut state = self.state.lock();
@@ -177,9 +180,22 @@ impl WriteBehind {
         }
     }
 
+    /// Writes what waits now, and returns whether Redis was reached throughout.
+    async fn write_all(&self) -> bool {
+        let (all, mut written) = (self.state.lock().writes.len(), 0);
+        while written < all {
+            let (writes, sent) = (self.state.lock().take_writes(all), Instant::now());
+            written += writes.len();
+            if !self.write_batch(writes).await {
+                return false;
+            }
+            self.state.lock().round_trip = sent.elapsed();
+        }
+        true
+    }
+
     /// Returns whether Redis took any of it.
-    async fn write_batch(&self) -> bool {
-        let writes = self.state.lock().take_writes();
+    async fn write_batch(&self, writes: Vec<Write>) -> bool {
         let record = |Write { counter, cost, at, .. }: &Write| {
             let at = if counter.has_windows() { *at } else { at.next_multiple_of(BUCKET_TIME_STEP) };
             Op::new(counter.clone(), Action::Record { cost: *cost, receipt: counter.receipt_at(at) })
@@ -254,8 +270,10 @@ impl State {
         }
     }
 
-    fn take_writes(&mut self) -> Vec<Write> {
-        let writes: Vec<_> = self.writes.drain(..BATCH.min(self.writes.len())).map(|(_, write)| write).collect();
+    /// The next batch, of so many counters in all.
+    fn take_writes(&mut self, all: usize) -> Vec<Write> {
+        let size = batch_size(all, self.round_trip);
+        let writes: Vec<_> = self.writes.drain(..size.min(self.writes.len())).map(|(_, write)| write).collect();
         self.key_bytes -= writes.iter().map(|write| write.counter.key.len()).sum::<usize>();
         METRICS.unwritten.sub(writes.len() as i64);
         writes
@@ -277,6 +295,10 @@ impl State {
     }
 }
 
+fn batch_size(all: usize, round_trip: Duration) -> usize {
+    ((all as f64 * round_trip.div_duration_f64(FLUSH_TIME)) as usize).clamp(SMALL_BATCH, BATCH)
+}
+
 impl Write {
     /// Costs are added up for each counter and window.
     fn key(&self) -> (Bytes, Micros) {
@@ -288,5 +310,17 @@ impl Undecided {
     fn bytes(&self) -> usize {
         let counters = self.counters.iter().chain([&self.marks]);
         counters.map(|counter| size_of::<Counter>() + counter.key.len()).sum::<usize>() + size_of_val(&self.costs[..])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn batches_are_small_unless_redis_is_far_or_much_waits() {
+        let (near, far) = (Duration::from_micros(200), Duration::from_millis(30));
+        assert_eq!([100, 2_000, 5_000, MAX_COUNTERS].map(|all| batch_size(all, near)), [48, 48, 100, 255]);
+        assert_eq!(batch_size(100, far), 255);
     }
 }
