@@ -62,6 +62,16 @@ async fn three_replicas_on_a_cluster_keep_the_bound() {
 }
 
 #[tokio::test]
+async fn a_connection_that_gets_replies_is_not_pinged() {
+    let redis = Redis::start().await;
+    let _fleet = fleet(1, |server| server.redis(&redis)).await;
+    redis.run("CONFIG RESETSTAT");
+    eventually("some roll calls", async || redis.calls_of("evalsha") >= 6).await;
+    // A pause of the machine may cause one.
+    assert!(redis.calls_of("ping") <= 2, "{} pings", redis.calls_of("ping"));
+}
+
+#[tokio::test]
 async fn what_is_admitted_reaches_redis_and_a_status_claims_only_what_was_seen() {
     let redis = Redis::start().await;
     let fleet = fleet(1, |server| server.redis(&redis)).await;

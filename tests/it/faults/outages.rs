@@ -148,6 +148,17 @@ async fn a_silent_node_is_given_up_and_calls_stop_waiting_for_it() {
 }
 
 #[tokio::test]
+async fn every_thread_gives_up_a_silent_node_without_any_call() {
+    let redis = Redis::start().await;
+    let settings = [("THREADS", "2"), ("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION", "true")];
+    let server = server().await.redis(&redis).envs(&settings).start().await;
+    redis.freeze();
+    eventually("the last connection to be given up", async || server.health().await == Some(500)).await;
+    redis.resume();
+    server.wait_until_healthy().await;
+}
+
+#[tokio::test]
 async fn a_call_whose_reply_is_lost_is_charged_once() {
     let redis = Redis::start().await;
     let proxy = Proxy::to(redis.port).await;

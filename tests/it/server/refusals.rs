@@ -75,6 +75,32 @@ async fn the_longest_wait_is_named_and_the_domains_body_stands_in() {
 }
 
 #[tokio::test]
+async fn each_refusal_names_its_own_cause_among_many_rules_and_after_a_reload() {
+    let rules = |key: &str| {
+        let rule = |i| format!("  - {{key: {key}{i}, rate_limit: {{requests_per_unit: 0, unit: hour}}}}\n");
+        format!("domain: test\ndescriptors:\n{}", String::from_iter((0..100).map(rule)))
+    };
+    let server = Server::with_rules(&rules("a")).envs(&[("THREADS", "1"), ("RESPONSE_DYNAMIC_METADATA", "true")]);
+    let server = server.start().await;
+    let cause = async |key: &str, limit: Value| {
+        let call =
+            json!({"domain": "test", "descriptors": [{"entries": [{"key": key, "value": "x"}], "limit": limit}]});
+        let reply = post(&server.http_url("/json"), &[], call.to_string()).await.unwrap();
+        let mut metadata = serde_json::from_str::<Value>(&reply.body).unwrap()["dynamicMetadata"].take();
+        assert_eq!(metadata["domain"], "test");
+        metadata["refused_by"].take()
+    };
+    for key in (0..100).chain([0, 0]).map(|i| format!("a{i}")) {
+        assert_eq!(cause(&key, Value::Null).await, json!({"rule": key, "limit": "0-per-hour"}));
+    }
+    assert_eq!(cause("a0", json!({"unit": "DAY"})).await, json!({"rule": "a0", "limit": "0-per-day"}));
+    assert_eq!(cause("a0", Value::Null).await["limit"], "0-per-hour");
+
+    server.replace_rules(&rules("b"));
+    eventually("the new rule to be named", async || cause("b0", Value::Null).await["rule"] == "b0").await;
+}
+
+#[tokio::test]
 async fn json_keeps_its_own_body_and_check_sends_the_refusals() {
     let server = Server::with_rules(RULES).start().await;
     let call = r#"{"domain": "test", "descriptors": [{"entries": [{"key": "quota", "value": "a"}]}]}"#;

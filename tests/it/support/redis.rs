@@ -102,6 +102,11 @@ impl Redis {
         info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap_or_default().to_owned()
     }
 
+    /// How often a command has run.
+    pub fn calls_of(&self, command: &str) -> u64 {
+        self.info(&format!("cmdstat_{command}")).split(['=', ',']).nth(1).map_or(0, |calls| calls.parse().unwrap())
+    }
+
     pub fn is_primary(&self) -> bool {
         self.info("role") == "master"
     }

@@ -108,8 +108,8 @@ impl Bench {
         let arguments = format!("{front} {} --warm-up 0 --duration {}s", row.load, self.seconds);
         let run = tokio::select! { biased; run = self.load(row, &arguments) => run, never = reloads => never };
         if row.option.contains("tolerance") {
-            // What was admitted last is still to be written, and that is part of its cost.
-            tokio::time::sleep(Duration::from_millis(150)).await;
+            // What was admitted last is still to be written within half a second, and that is part of its cost.
+            tokio::time::sleep(Duration::from_millis(550)).await;
         }
         let (after, server) = (Usage::of(&servers, nodes), &servers[0]);
         let resident = server.resident_bytes();
@@ -256,7 +256,7 @@ impl Usage {
         Self {
             server_micros: servers.iter().map(|server| cpu_micros(server.pid())).sum(),
             redis_micros: sum(|node| cpu_micros(node.pid())),
-            scripts: sum(|node| calls_of(node, "eval") + calls_of(node, "evalsha")),
+            scripts: sum(|node| (node.calls_of("eval") + node.calls_of("evalsha")) as f64),
             redis_bytes: sum(|node| node.info("used_memory").parse().unwrap()),
             keys: sum(|node| node.query(&["DBSIZE"])),
         }
@@ -268,9 +268,4 @@ fn cpu_micros(pid: u32) -> f64 {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
     let stats = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
     stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e3).sum()
-}
-
-fn calls_of(node: &Redis, command: &str) -> f64 {
-    let stats = node.info(&format!("cmdstat_{command}"));
-    stats.split(['=', ',']).nth(1).map_or(0.0, |calls| calls.parse().unwrap())
 }
