@@ -39,30 +39,28 @@ local steps = { ARGV[2]:byte(1, -1) }
 local encodings = #steps - #keys
 local count = encodings / 2
 
--- Both have room for a lone call from the start.
-local counters, out = { 0, 0, 0, 0 }, { 0, 0, 0, 0 } ---@type number[], number[]
+-- Both start at their full size, as zeros. A table that grows is copied each time it doubles.
+local zeros = ("\0"):rep(4 * count)
+local counters, out = { zeros:byte(1, 4 * #keys) }, { zeros:byte(1, -1) } ---@type number[], number[]
 
 -- A key of another type reads as absent. That and a value that we cannot have written start afresh, and are replaced.
 values = values or call("MGET", unpack(keys))
 for i = 1, #keys do
-  local value, encoding, a, b, c = values[i], steps[encodings + i], 0, 0, 0
+  local value = values[i]
   if value then
+    local encoding, a, b, c = steps[encodings + i], 0, 0, 0
     if encoding == 2 then
       b = tonumber(value) or -1
     elseif #value == 24 then
       a, b, c = unpack_bytes("<ddd", value)
     end
-    if not (a >= 0 and b >= 0 and c >= 0 and a + b + c < 2 ^ 55 and a % 1 + b % 1 + c % 1 == 0) then
-      a, b, c = 0, 0, 0
+    if a >= 0 and b >= 0 and c >= 0 and a + b + c < 2 ^ 55 and a % 1 + b % 1 + c % 1 == 0 then
+      local n = 4 * i
+      counters[n - 2], counters[n - 1], counters[n] = a, b, c
+      -- The end of a window that is in use, which fixes the key's expiry.
+      values[i] = encoding == 1 and b > 0 and a
     end
-    -- The end of a window that is in use, which fixes the key's expiry.
-    values[i] = encoding == 1 and b > 0 and a
   end
-  local n = 4 * i
-  counters[n - 3] = 0
-  counters[n - 2] = a
-  counters[n - 1] = b
-  counters[n] = c
 end
 
 local store_holders = has_holders and require("holders")(keys, now, terms, steps, count, counters)
