@@ -19,9 +19,8 @@ const MAX_COUNTERS: usize = 20_000;
 const MAX_BYTES: usize = 4 << 20;
 /// The most counters that are written at a time.
 const BATCH: usize = 255;
-/// Calls wait behind a batch, here and in Redis, for some microseconds a counter. So batches are as small as this...
-const SMALL_BATCH: usize = 48;
-/// ...unless their round trips would then add up to more than this.
+/// See [`batch_size`].
+const SMALL_BATCH: usize = 40;
 const FLUSH_TIME: Duration = Duration::from_millis(10);
 pub const INTERVAL: Micros = 100_000;
 /// A bucket's costs are dated to this, so that those of one batch have few different terms.
@@ -295,8 +294,11 @@ impl State {
     }
 }
 
+/// Calls wait behind a batch, here and in Redis, for some microseconds a counter. A quiet replica has few calls to hold
+/// up, and one script costs Redis least. A busier one's batches are small, as long as all can go in [`FLUSH_TIME`].
 fn batch_size(all: usize, round_trip: Duration) -> usize {
-    ((all as f64 * round_trip.div_duration_f64(FLUSH_TIME)) as usize).clamp(SMALL_BATCH, BATCH)
+    let in_time = all as f64 * round_trip.div_duration_f64(FLUSH_TIME);
+    if all <= BATCH { all } else { (in_time as usize).clamp(SMALL_BATCH, BATCH) }
 }
 
 impl Write {
@@ -318,9 +320,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn batches_are_small_unless_redis_is_far_or_much_waits() {
+    fn a_busy_replicas_batches_are_small_unless_redis_is_far_or_very_much_waits() {
         let (near, far) = (Duration::from_micros(200), Duration::from_millis(30));
-        assert_eq!([100, 2_000, 5_000, MAX_COUNTERS].map(|all| batch_size(all, near)), [48, 48, 100, 255]);
-        assert_eq!(batch_size(100, far), 255);
+        assert_eq!([100, 300, 2_000, 5_000, 20_000].map(|all| batch_size(all, near)), [100, 40, 40, 100, 255]);
+        assert_eq!([100, 2_000].map(|all| batch_size(all, far)), [100, 255]);
     }
 }
