@@ -93,11 +93,7 @@ async fn the_documented_acl_is_enough_and_an_idle_replica_reads_one_key() {
     run(&server, "block test user=a --for 1h").await;
     assert_eq!(server.client().verdict("user=a").await, Verdict::OverLimit);
 
-    let calls = |command: &str| {
-        let stats: String = redis.query(&["INFO", "commandstats"]);
-        let count = stats.split(&format!("cmdstat_{command}:calls=")).nth(1).and_then(|it| it.split(',').next());
-        count.map_or(0, |count| count.parse::<u64>().unwrap())
-    };
+    let calls = |command| redis.calls_of(command);
     redis.run("CONFIG RESETSTAT");
     let began = std::time::Instant::now();
     eventually("some polls", async || calls("get") >= 10).await;

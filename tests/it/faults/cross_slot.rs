@@ -19,8 +19,7 @@ async fn remaining_after_a_wide_call(client: &Client) -> BTreeSet<u32> {
 }
 
 fn scripts_run(nodes: &[Redis]) -> usize {
-    let calls = |node: &Redis| node.info("cmdstat_evalsha").split(['=', ',']).nth(1).map_or(0, |n| n.parse().unwrap());
-    nodes.iter().map(calls).sum()
+    nodes.iter().map(|node| node.calls_of("evalsha") as usize).sum()
 }
 
 fn slots_in_use(cluster: &Cluster, pattern: &str) -> BTreeSet<u16> {

@@ -15,9 +15,7 @@ use super::{
 use crate::support::{Redis, clear_of_window_edge, eventually};
 
 fn scripts_run(redis: &Redis) -> u64 {
-    let calls = |stats: String| stats.strip_prefix("calls=")?.split(',').next()?.parse::<u64>().ok();
-    let stats: String = redis.query(&["INFO", "commandstats"]);
-    stats.lines().filter_map(|line| calls(line.strip_prefix("cmdstat_evalsha:")?.into())).sum()
+    redis.calls_of("evalsha")
 }
 
 fn doubles(numbers: [u64; 3]) -> Vec<u8> {
