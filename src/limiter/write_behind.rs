@@ -55,8 +55,8 @@ struct State {
     /// A task is writing.
     running: bool,
     due: Due,
-    /// Of the latest batch.
-    round_trip: Duration,
+    /// What the latest batch took, unless some of it failed.
+    round_trip: Option<Duration>,
 }
 
 struct Write {
@@ -151,7 +151,7 @@ impl WriteBehind {
         }
     }
 
-    /// Runs until nothing is left. A batch that fails goes to the back, so a node that is down holds up no other.
+    /// Runs until nothing is left. A batch that fails goes to the back, so the others get past a node that is down.
     async fn run(self) {
         let mut reached = true;
         loop {
@@ -183,12 +183,11 @@ impl WriteBehind {
     async fn write_all(&self) -> bool {
         let (all, mut written) = (self.state.lock().writes.len(), 0);
         while written < all {
-            let (writes, sent) = (self.state.lock().take_writes(all), Instant::now());
+            let writes = self.state.lock().take_writes(all);
             written += writes.len();
             if !self.write_batch(writes).await {
                 return false;
             }
-            self.state.lock().round_trip = sent.elapsed();
         }
         true
     }
@@ -199,8 +198,10 @@ impl WriteBehind {
             let at = if counter.has_windows() { *at } else { at.next_multiple_of(BUCKET_TIME_STEP) };
             Op::new(counter.clone(), Action::Record { cost: *cost, receipt: counter.receipt_at(at) })
         };
+        let sent = Instant::now();
         let ops = self.background.run(writes.iter().map(record).collect()).await;
         let (mut state, now, counts) = (self.state.lock(), self.background.store.now(), &self.background.global.counts);
+        state.round_trip = ops.iter().all(|op| op.outcome().is_some()).then(|| sent.elapsed());
         for (write, op) in writes.into_iter().zip(&ops) {
             let Write { ref counter, cost, held, at } = write;
             let has_expired = |now| now >= counter.weighs_until(cost, at) + counter.limit.retain.unwrap_or(0);
@@ -294,11 +295,14 @@ impl State {
     }
 }
 
-/// Calls wait behind a batch, here and in Redis, for some microseconds a counter. A quiet replica has few calls to hold
-/// up, and one script costs Redis least. A busier one's batches are small, as long as all can go in [`FLUSH_TIME`].
-fn batch_size(all: usize, round_trip: Duration) -> usize {
-    let in_time = all as f64 * round_trip.div_duration_f64(FLUSH_TIME);
-    if all <= BATCH { all } else { (in_time as usize).clamp(SMALL_BATCH, BATCH) }
+/// Calls wait behind a batch, here and in Redis, for some microseconds a counter. So a busy replica's batches are small,
+/// as long as `all` counters would go within [`FLUSH_TIME`] at the latest batch's round trip.
+///
+/// A quiet replica has few calls to hold up, and one script costs Redis least. After a failure batches are full too,
+/// since each that fails holds up the rest for a tick.
+fn batch_size(all: usize, round_trip: Option<Duration>) -> usize {
+    let Some(round_trip) = round_trip.filter(|_| all > BATCH) else { return BATCH };
+    ((all as f64 * round_trip.div_duration_f64(FLUSH_TIME)) as usize).clamp(SMALL_BATCH, BATCH)
 }
 
 impl Write {
@@ -320,9 +324,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_busy_replicas_batches_are_small_unless_redis_is_far_or_very_much_waits() {
-        let (near, far) = (Duration::from_micros(200), Duration::from_millis(30));
-        assert_eq!([100, 300, 2_000, 5_000, 20_000].map(|all| batch_size(all, near)), [100, 40, 40, 100, 255]);
-        assert_eq!([100, 2_000].map(|all| batch_size(all, far)), [100, 255]);
+    fn batches_are_small_only_for_a_busy_replica_whose_redis_is_near_and_well() {
+        let (near, far) = (Some(Duration::from_micros(200)), Some(Duration::from_millis(30)));
+        assert_eq!([100, 300, 2_000, 5_000, 20_000].map(|all| batch_size(all, near)), [255, 40, 40, 100, 255]);
+        assert_eq!([far, None].map(|round_trip| batch_size(300, round_trip)), [255, 255]);
     }
 }
