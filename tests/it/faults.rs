@@ -17,7 +17,15 @@ mod tickets;
 mod traffic;
 mod usage;
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use sluicegate::{
+    address::Address,
+    store::{self, Store, redis::Topology},
+};
 
 use crate::support::{Client, Process, Request, Server, ServerBuilder, Verdict, clear_of_window_edge, eventually};
 
@@ -48,6 +56,13 @@ async fn recovery(condition: impl AsyncFnMut() -> bool) {
 async fn server() -> ServerBuilder {
     clear_of_window_edge(Duration::from_hours(24), Duration::from_mins(3)).await;
     Server::with_rules(RULES)
+}
+
+/// One thread's store in this process, for the Redis at a port on loopback.
+fn store_at(port: u16) -> Store {
+    let topology = Topology::Single(Address::Tcp { host: "127.0.0.1".into(), port });
+    let config = store::Config { redis: Some(store::redis::Config::new(topology)), ..store::Config::default() };
+    Store::start(&Arc::new(store::Global::new(config)))
 }
 
 /// The warnings and errors in the log.

@@ -32,7 +32,7 @@ const IDLE_TICKS: u32 = 4;
 const SUSPECT_TICKS: u32 = 2;
 /// After this many, at least a second, the node is down.
 const SILENT_TICKS: u32 = 5;
-/// A fault has ended when a connection has worked for this many.
+/// A fault has ended when a connection still gets a reply after this many.
 const PROVEN_TICKS: u32 = 4;
 const INSPECTION_TICKS: u32 = 20;
 /// How often a password file is read.
@@ -113,7 +113,8 @@ impl<F: Fn(&[u8]) -> bool> Liveness<'_, F> {
                 }
                 key_error => unexplained = key_error.or(unexplained),
             }
-            (idle_ticks, silent_ticks) = match self.connection.traffic() {
+            let traffic = self.connection.traffic();
+            (idle_ticks, silent_ticks) = match traffic {
                 Traffic::Replied => (0, 0),
                 Traffic::Unanswered => (0, silent_ticks + 1),
                 Traffic::Idle => (idle_ticks + 1, 0),
@@ -124,7 +125,7 @@ impl<F: Fn(&[u8]) -> bool> Liveness<'_, F> {
                 refresh.notify_one();
             } else if sound_ticks < PROVEN_TICKS {
                 sound_ticks += 1;
-            } else {
+            } else if traffic == Traffic::Replied {
                 log.ended("has recovered");
             }
             if self.grouping.expire() {

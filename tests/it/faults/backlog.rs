@@ -1,22 +1,18 @@
 //! More work than may wait for Redis.
 
-use std::sync::Arc;
-
 use sluicegate::{
-    address::Address,
     limit::{Limit, Unit},
-    store::{self, Action, Counter, FailureKind, Op, Store, Take, redis::Topology},
+    store::{Action, Counter, FailureKind, Op, Take},
 };
 
+use super::store_at;
 use crate::support::Redis;
 
 /// The ops are all queued before any is sent, so the test does not depend on how quick Redis is.
 #[tokio::test]
 async fn what_does_not_fit_the_queue_fails_at_once_and_is_never_charged() {
     let redis = Redis::start().await;
-    let topology = Topology::Single(Address::Tcp { host: "127.0.0.1".into(), port: redis.port });
-    let config = store::Config { redis: Some(store::redis::Config::new(topology)), ..store::Config::default() };
-    let store = Store::start(&Arc::new(store::Global::new(config)));
+    let store = store_at(redis.port);
     store.settled().await;
 
     let limit = Limit::new(5, Unit::Year.into());

@@ -158,6 +158,28 @@ async fn every_thread_gives_up_a_silent_node_without_any_call() {
     server.wait_until_healthy().await;
 }
 
+/// The store's ticks run on the test's own thread, so a pause of the machine holds up both.
+#[tokio::test]
+async fn a_node_that_answers_only_a_handshake_has_not_recovered() {
+    let redis = Redis::start().await;
+    let proxy = Proxy::to(redis.port).await;
+    let store = super::store_at(proxy.port);
+    let health = || store.global().health();
+    store.settled().await;
+    proxy.set(Link::BlackHole);
+    eventually("the fault", async || !health().connected).await;
+    proxy.set(Link::Sound);
+    eventually("a new connection", async || health().connected).await;
+    proxy.set(Link::BlackHole);
+    eventually("the silence to be noticed", async || {
+        assert_eq!(health().faults.len(), 1);
+        !health().connected
+    })
+    .await;
+    proxy.set(Link::Sound);
+    eventually("the fault to end", async || health().faults.is_empty()).await;
+}
+
 #[tokio::test]
 async fn a_call_whose_reply_is_lost_is_charged_once() {
     let redis = Redis::start().await;
