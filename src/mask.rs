@@ -6,6 +6,7 @@
 use std::{borrow::Cow, collections::BTreeSet, fmt, sync::LazyLock};
 
 use parking_lot::RwLock;
+use percent_encoding::percent_decode;
 use regex::bytes::Regex;
 use sha2::{Digest, Sha256};
 
@@ -47,9 +48,9 @@ fn credential_name() -> String {
 fn has_credential_in_query(value: &[u8]) -> bool {
     static PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
         let name = format!("[^&=]*({}|signature)|key|sig", credential_name());
-        Regex::new(&format!("(?i-u)[?&]({name})=[^&]*[a-z0-9]")).expect("it is valid")
+        Regex::new(&format!(r"(?i-u)[?&;]({name})\]?=[^&]*[a-z0-9]")).expect("it is valid")
     });
-    memchr::memchr(b'?', value).is_some_and(|start| PARAMETER.is_match(&value[start..]))
+    memchr::memchr(b'?', value).is_some_and(|start| PARAMETER.is_match(&Cow::from(percent_decode(&value[start..]))))
 }
 
 /// Whether the key is sensitive or a usual name for a credential, or the value is that of an `Authorization` header or
@@ -189,7 +190,8 @@ mod tests {
 
     #[test]
     fn a_path_is_secret_if_its_query_has_a_credential() {
-        let secret = "/a?api_key=k1 /a?b=1&Access-Token=k1&c https://h/a?key=k1 /a?X-Amz-Signature=k1 /?sig=%2Bk1";
+        let secret = "/a?api_key=k1 /a?b=1&Access-Token=k1&c https://h/a?key=k1 /a?X-Amz-Signature=k1 /?sig=%2Bk1 \
+            /a?auth[token]=k1 /a?user%5Bpassword%5D=k1 /a?b=1;api%5Fkey=k1 /a?next=%2Fb%3Ftoken%3Dk1";
         assert_eq!(secret.split(' ').find(|path| !is_secret(b"path", path.as_bytes())), None);
         let open = "/token=1 /a&token=1 /token?a=1 /a?token= /a?token=*&b=1 /a?tokens=1 /a?sort_key=b /a?b=token=1";
         assert_eq!(open.split(' ').find(|path| is_secret(b"path", path.as_bytes())), None);

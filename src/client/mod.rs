@@ -82,7 +82,7 @@ impl Caller {
         }
     }
 
-    /// Writes the body for [`Caller::ask`] in the spare room of `buffer`.
+    /// The body for [`Caller::ask`]. JSON, whose size is not known beforehand, is written in the spare room of `buffer`.
     pub fn encode(&self, request: &RateLimitRequest, buffer: &mut BytesMut) -> Bytes {
         match self {
             Self::Grpc(_) => framing::body(request).into(),
