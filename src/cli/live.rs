@@ -30,7 +30,7 @@ impl Live {
         let options = Options {
             max_hold: self.max_hold.unwrap_or(usual.max_hold),
             quota_mode: self.quota_mode,
-            charge_as_reference: self.stop_cache_key_increment_when_overlimit == Some(false),
+            stop_increment_when_over: self.stop_cache_key_increment_when_overlimit,
             ..usual
         };
         Replay::new(rules, options, Some(self.timeout))

@@ -10,8 +10,8 @@ pub struct Options {
     pub share_reference_counters: bool,
     /// `USE_CALENDAR_MONTH_RATE_LIMIT`
     pub calendar_months: bool,
-    /// `STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT=false`
-    pub charge_as_reference: bool,
+    /// `STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT`, if it is set.
+    pub stop_increment_when_over: Option<bool>,
     /// `SHADOW_MODE`
     pub shadow_mode: bool,
     /// `QUOTA_MODE`
@@ -31,7 +31,7 @@ impl Default for Options {
         Self {
             share_reference_counters: false,
             calendar_months: false,
-            charge_as_reference: false,
+            stop_increment_when_over: None,
             shadow_mode: false,
             quota_mode: false,
             store_failure: FailurePolicy::Error,

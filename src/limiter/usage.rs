@@ -22,7 +22,7 @@ pub const MARKS: &str = "checks";
 /// What is known of a cost before the store is asked, and whether the store is to keep it in a refused call.
 pub fn classify(limit: &Limit, descriptor: &Descriptor, call: &Call, options: &Options) -> (Cost, Keep) {
     let (own, is_fixed) = (descriptor.hits_addend.is_some(), limit.algorithm == Algorithm::FixedWindow);
-    let as_in_reference = is_fixed && options.charge_as_reference;
+    let as_in_reference = is_fixed && options.stop_increment_when_over == Some(false);
     match limit.charge.or(as_in_reference.then_some(Charge::Always)) {
         _ if descriptor.refund => (Cost::Price, Keep::Always),
         _ if limit.holds() => (Cost::Held, Keep::Never),

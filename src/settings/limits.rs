@@ -57,7 +57,7 @@ pub fn read(reader: &Reader, persona: Persona) -> (limiter::Options, store::Conf
     let options = limiter::Options {
         share_reference_counters: reader.given(&SHARE_REFERENCE_COUNTERS).unwrap_or(persona == Persona::Ratelimit),
         calendar_months: reader.get(&USE_CALENDAR_MONTH_RATE_LIMIT),
-        charge_as_reference: reader.given(&STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT) == Some(false),
+        stop_increment_when_over: reader.given(&STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT),
         shadow_mode: reader.get(&SHADOW_MODE),
         quota_mode: reader.get(&QUOTA_MODE),
         store_failure: reader.get(&STORE_FAILURE).0,

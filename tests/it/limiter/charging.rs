@@ -72,14 +72,15 @@ cases! {
     async fn the_default_for_refused_calls_follows_the_references_setting(backend) {
         // The setting, the algorithm, the call's cost, and what `site` has left after 20 calls.
         let cases = [
-            (false, "fixed_window", 1, "7"),
-            (false, "fixed_window", 2, "8"),
-            (false, "token_bucket", 2, "8"),
-            (true, "fixed_window", 1, "over"),
-            (true, "sliding_window", 1, "7"),
+            (None, "fixed_window", 1, "7"),
+            (None, "fixed_window", 2, "8"),
+            (None, "token_bucket", 2, "8"),
+            (Some(false), "fixed_window", 1, "over"),
+            (Some(false), "sliding_window", 1, "7"),
+            (Some(true), "fixed_window", 2, "8"),
         ];
         for (i, (setting, algorithm, cost, left)) in cases.into_iter().enumerate() {
-            let backend = backend.apart(&i.to_string()).with(|options| options.charge_as_reference = setting);
+            let backend = backend.apart(&i.to_string()).with(|options| options.stop_increment_when_over = setting);
             let rig = backend.usual(algorithm).await;
             rig.passes(&format!("site=all; user=a hits={cost}"), 20).await;
             assert_eq!(rig.statuses("site=all cost=0").await, left, "{setting:?} {algorithm} {cost}");

@@ -46,13 +46,13 @@ cases! {
     }
 
     async fn costs_that_follow_checks_are_usage_on_any_replica(backend) {
-        for cost in ["cost", "hits"] {
-            let backend = backend.apart(cost);
+        for (setting, cost) in [(None, "cost"), (Some(true), "cost"), (None, "hits")] {
+            let backend = backend.apart(&format!("{setting:?}{cost}")).with(|options| options.stop_increment_when_over = setting);
             let checks = backend.start(BUDGET).await;
             let reports = checks.peer(&backend, BUDGET).await;
             assert_eq!(checks.passes("user=a cost=0", 12).await, 12);
             reports.passes(&format!("user=a {cost}=3000"), 13).await;
-            assert_eq!(checks.used("user=a").await, [36_000, 36_000], "{cost}");
+            assert_eq!(checks.used("user=a").await, [36_000, 36_000], "{setting:?} {cost}");
         }
     }
 
