@@ -46,12 +46,7 @@ impl Causes {
 
     fn refused_by(&self, rules: &Arc<Rules>, rule: Option<usize>, limit: &Limit) -> Bytes {
         let place = &mut self.0.borrow_mut()[rule.unwrap_or(0) % PLACES];
-        if place
-            .as_ref()
-            .is_some_and(|it| it.rules.as_ptr() != Arc::as_ptr(rules) || it.rule != rule || it.limit != *limit)
-        {
-            *place = None;
-        }
+        place.take_if(|it| it.rules.as_ptr() != Arc::as_ptr(rules) || it.rule != rule || it.limit != *limit);
         let cause = place.get_or_insert_with(|| {
             let path = rule.map(|id| ("rule".to_owned(), rules.all()[id].path_text().into()));
             let fields =

@@ -14,10 +14,6 @@ use super::{
 };
 use crate::support::{Redis, clear_of_window_edge, eventually};
 
-fn scripts_run(redis: &Redis) -> u64 {
-    redis.calls_of("evalsha")
-}
-
 fn doubles(numbers: [u64; 3]) -> Vec<u8> {
     numbers.into_iter().flat_map(|number| (number as f64).to_le_bytes()).collect()
 }
@@ -183,12 +179,12 @@ async fn a_refusal_is_remembered_until_something_could_change_it() {
     let redis = Redis::start().await;
     let rig = Backend::new(single(&redis), "").usual("fixed_window").await;
     assert_eq!(rig.passes("user=a", 4).await, 3);
-    let before = scripts_run(&redis);
+    let before = redis.calls_of("evalsha");
     assert_eq!(rig.passes("user=a", 100).await, 0);
     assert_eq!(rig.statuses("site=all; user=a").await, "none over");
     rig.advance(0.099);
     assert_eq!(rig.reset("user=a").await, 3_600);
-    assert!(scripts_run(&redis) <= before + 1, "the refusal is looked up again once at most");
+    assert!(redis.calls_of("evalsha") <= before + 1, "the refusal is looked up again once at most");
 
     // A cost that may be usage, a raised limit, and the passing of 100 ms each go to Redis.
     assert_eq!(rig.statuses("tokens=a cost=5; user=a").await, "1000 over");
@@ -257,7 +253,7 @@ async fn three_replicas_with_leases_admit_nearly_all_of_a_limit_and_no_more() {
     let replicas = join_all((0..3).map(|_| backend.limit("requests_per_unit: 50000, unit: hour, lease: true"))).await;
     let passed: usize = join_all(replicas.iter().map(|rig| rig.passes("user=a", 20_000))).await.into_iter().sum();
     assert!((49_500..=50_000).contains(&passed), "{passed} passed");
-    assert!(scripts_run(&redis) < 25_000, "leases were not used");
+    assert!(redis.calls_of("evalsha") < 25_000, "leases were not used");
 }
 
 #[tokio::test]
