@@ -47,10 +47,10 @@ pub async fn ask(client: &Client, call: &Request, codes_only: bool) -> String {
         write!(line, " [{} {}]", headers[0].value, headers[1].value).unwrap();
     }
     // Only we say who refused.
-    let mut added = response.metadata().into_iter().flat_map(|it| it.fields.into_keys());
+    let metadata = <prost_types::Struct as prost::Message>::decode(std::mem::take(&mut response.dynamic_metadata));
+    let mut added = metadata.unwrap().fields.into_keys();
     assert!(added.all(|key| key == "refused_by" && overall == OVER));
-    (response.overall_code, response.statuses, response.response_headers_to_add, response.dynamic_metadata) =
-        Default::default();
+    (response.overall_code, response.statuses, response.response_headers_to_add) = Default::default();
     assert_eq!(response, RateLimitResponse::default(), "the line leaves something out");
     line
 }

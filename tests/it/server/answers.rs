@@ -55,7 +55,7 @@ async fn statuses_follow_the_descriptors_and_nothing_else_is_added_unasked() {
     let huge = &response.statuses[3];
     let limit = RateLimit { requests_per_unit: u32::MAX, unit: Unit::Year.into(), ..Default::default() };
     assert_eq!((huge.current_limit.as_ref(), huge.limit_remaining), (Some(&limit), u32::MAX));
-    assert_eq!((headers(&response), response.metadata()), (vec![], None));
+    assert_eq!((headers(&response), response.dynamic_metadata.len()), (vec![], 0));
 }
 
 #[tokio::test]

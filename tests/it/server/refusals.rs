@@ -56,7 +56,7 @@ async fn a_client_behind_envoy_gets_the_body_and_the_access_log_names_the_limit(
 async fn the_longest_wait_is_named_and_the_domains_body_stands_in() {
     let server = Server::with_rules(RULES).env("REMEMBER_REFUSALS", "false").start().await;
     let client = server.client();
-    assert_eq!(client.call("site=a; user=a").await.metadata(), None);
+    assert_eq!(client.call("site=a; user=a").await.dynamic_metadata, "");
     let explained = async |request: Request| {
         let response = client.call(request).await;
         let metadata = format!("{:?}", response.metadata().unwrap().fields["refused_by"]);
